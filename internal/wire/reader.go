@@ -1,0 +1,180 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// readAheadBytes is how much one read may take when it is not finishing a larger frame. It lets one
+// system call fetch several small requests, and bounds what has to be moved when a frame straddles
+// the end of the buffer.
+const readAheadBytes = 64 << 10
+
+// reader buffers a connection's input. It holds no buffer while it waits between requests, and its
+// buffer grows with the bytes that have arrived, never with the size that a client announces.
+type reader struct {
+	socket  net.Conn
+	raw     syscall.RawConn
+	server  *Server
+	account account
+
+	buffer     *buffer
+	start, end int // buffer.bytes[start:end] is unconsumed
+	// nextSize is the size for the next buffer. It follows the last frame, so that a steady stream
+	// of large requests is read straight into place.
+	nextSize int
+
+	// The argument and results of tryRead, and tryRead itself, bound once to save allocations.
+	wanted      int
+	readBytes   int
+	readErr     error
+	tryReadFunc func(fd uintptr) bool
+}
+
+func newReader(server *Server, socket net.Conn, raw syscall.RawConn) *reader {
+	r := &reader{socket: socket, raw: raw, server: server, nextSize: minBufferBytes}
+	r.account.budget = &server.budget
+	r.tryReadFunc = r.tryRead
+	return r
+}
+
+func (r *reader) buffered() int { return r.end - r.start }
+
+// peek returns the next n bytes, reading as needed. They stay valid until the next call.
+func (r *reader) peek(ctx context.Context, n int) ([]byte, error) {
+	for r.buffered() < n {
+		if err := r.makeRoom(ctx, n); err != nil {
+			return nil, err
+		}
+		if err := r.read(ctx, n); err != nil {
+			return nil, err
+		}
+	}
+	return r.buffer.bytes[r.start : r.start+n : r.start+n], nil
+}
+
+// consume drops a frame of n bytes.
+func (r *reader) consume(n int) {
+	r.start += n
+	r.nextSize = bufferSize(min(max(n+prefixBytes, min(8*n, readAheadBytes)), maxPooledBufferBytes))
+	switch {
+	case r.buffered() == 0:
+		r.release()
+	case len(r.buffer.bytes) > readAheadBytes && r.buffered() <= prefixBytes:
+		// A busy connection's buffer is never empty. Trading it in between large frames lets it
+		// shrink, and gives connections that wait for the budget their turn.
+		var prefix [prefixBytes]byte
+		kept := copy(prefix[:], r.buffer.bytes[r.start:r.end])
+		r.release()
+		r.acquire()
+		r.end = copy(r.buffer.bytes, prefix[:kept])
+	}
+}
+
+// acquire takes a buffer without waiting: a small one if the budget is short.
+func (r *reader) acquire() {
+	if r.account.tryHold(r.nextSize) {
+		r.buffer = newBuffer(r.nextSize)
+	} else {
+		r.buffer = newBuffer(minBufferBytes)
+	}
+}
+
+func (r *reader) release() {
+	if r.buffer != nil {
+		r.buffer.release()
+	}
+	r.account.release()
+	r.buffer, r.start, r.end = nil, 0, 0
+}
+
+// makeRoom leaves space for the next read towards n unconsumed bytes.
+func (r *reader) makeRoom(ctx context.Context, n int) error {
+	if r.buffer == nil {
+		return nil
+	}
+	if r.start > 0 {
+		r.end = copy(r.buffer.bytes, r.buffer.bytes[r.start:r.end])
+		r.start = 0
+	}
+	if r.end < len(r.buffer.bytes) {
+		return nil
+	}
+	size := bufferSize(min(2*r.end, n+prefixBytes))
+	ctx, cancel := context.WithTimeout(ctx, r.server.options.StallTimeout)
+	defer cancel()
+	if err := r.account.hold(ctx, size); errors.Is(err, context.DeadlineExceeded) {
+		return errNoMemory
+	} else if err != nil {
+		return err
+	}
+	larger := newBuffer(size)
+	copy(larger.bytes, r.buffer.bytes)
+	r.buffer.release()
+	r.buffer = larger
+	return nil
+}
+
+// read waits for at least one more byte. The unconsumed bytes are at the start of the buffer.
+func (r *reader) read(ctx context.Context, n int) error {
+	timeout, timeoutErr := r.server.options.StallTimeout, errStalled
+	if r.buffered() == 0 {
+		timeout, timeoutErr = r.server.options.IdleTimeout, errIdle
+	}
+	var deadline time.Time
+	if timeout > 0 {
+		deadline = time.Now().Add(timeout)
+	}
+	if err := r.socket.SetReadDeadline(deadline); err != nil {
+		return err
+	}
+	// The end of ctx expires the deadline, which the line above may just have undone.
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r.wanted = n
+	err := r.raw.Read(r.tryReadFunc)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return timeoutErr
+	case err != nil:
+		return err
+	case r.readErr != nil:
+		return r.readErr
+	case r.readBytes == 0:
+		return io.EOF
+	}
+	r.end += r.readBytes
+	r.server.metrics.receivedBytes.Add(float64(r.readBytes))
+	return nil
+}
+
+// tryRead reads without blocking. It returns false to be called again once the socket is readable.
+func (r *reader) tryRead(fd uintptr) bool {
+	if r.buffer == nil {
+		r.acquire()
+	}
+	limit := min(len(r.buffer.bytes), max(r.wanted+prefixBytes, readAheadBytes))
+	for {
+		r.readBytes, r.readErr = unix.Read(int(fd), r.buffer.bytes[r.end:limit])
+		if !errors.Is(r.readErr, unix.EINTR) {
+			break
+		}
+	}
+	if !errors.Is(r.readErr, unix.EAGAIN) {
+		return true
+	}
+	if r.buffered() == 0 {
+		r.release()
+	}
+	return false
+}

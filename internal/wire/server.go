@@ -1,0 +1,188 @@
+package wire
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+)
+
+// acceptRetryDelay is the pause after a failed accept, which usually means no descriptors are left.
+const acceptRetryDelay = 100 * time.Millisecond
+
+// Options are a server's limits. The zero value of each stands for its default.
+type Options struct {
+	// MaxRequestBytes is socket.request.max.bytes. The default is 100 MiB.
+	MaxRequestBytes int
+	// MemoryBytes is queued.max.request.bytes: the read buffers of all connections together. The
+	// default, for negative values too, is 256 MiB.
+	MemoryBytes int64
+	// MaxConnections is max.connections. The default is 100,000.
+	MaxConnections int
+	// MaxConnectionsPerIP is max.connections.per.ip. By default only MaxConnections applies.
+	MaxConnectionsPerIP int
+	// IdleTimeout is connections.max.idle.ms. The default is 10 minutes; negative means none.
+	IdleTimeout time.Duration
+	// StallTimeout bounds a pause in the middle of a request. The default is 30 seconds.
+	StallTimeout time.Duration
+	// WriteTimeout bounds the writing of a reply. The default is 2 minutes.
+	WriteTimeout time.Duration
+	// CloseTimeout is how long Close lets requests finish. The default is 5 seconds.
+	CloseTimeout time.Duration
+
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+func (o Options) withDefaults() Options {
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 100<<20)
+	o.MemoryBytes = cmp.Or(max(o.MemoryBytes, 0), 256<<20)
+	o.MaxConnections = cmp.Or(o.MaxConnections, 100_000)
+	o.MaxConnectionsPerIP = cmp.Or(o.MaxConnectionsPerIP, o.MaxConnections)
+	o.IdleTimeout = cmp.Or(o.IdleTimeout, 10*time.Minute)
+	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
+	o.WriteTimeout = cmp.Or(o.WriteTimeout, 2*time.Minute)
+	o.CloseTimeout = cmp.Or(o.CloseTimeout, 5*time.Second)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return o
+}
+
+// Listener is a bound port, with the name it has in the listeners setting.
+type Listener struct {
+	Name   string
+	Socket *net.TCPListener
+}
+
+// Server accepts connections and serves them.
+type Server struct {
+	handler   Handler
+	options   Options
+	listeners []Listener
+	budget    budget
+	metrics   metrics
+	// warnings keeps misbehaving clients from flooding the log. The metrics count them all.
+	warnings *rate.Limiter
+
+	// serving ends when Close is called, and patience Options.CloseTimeout later.
+	serving, patience         context.Context
+	stopServing, losePatience context.CancelFunc
+	goroutines                sync.WaitGroup
+
+	mu              sync.Mutex
+	connections     int
+	connectionsByIP map[netip.Addr]int
+}
+
+// Serve starts serving in the background. The server takes over the listeners.
+func Serve(handler Handler, listeners []Listener, options Options) *Server {
+	s := &Server{
+		handler:         handler,
+		options:         options.withDefaults(),
+		listeners:       listeners,
+		warnings:        rate.NewLimiter(1, 20),
+		connectionsByIP: make(map[netip.Addr]int),
+	}
+	s.budget.limitBytes = s.options.MemoryBytes
+	s.metrics = newMetrics(options.Metrics, &s.budget)
+	s.patience, s.losePatience = context.WithCancel(context.Background())
+	s.serving, s.stopServing = context.WithCancel(s.patience)
+	for _, listener := range listeners {
+		s.goroutines.Go(func() { s.accept(listener) })
+	}
+	return s
+}
+
+// Close stops accepting connections and requests, and cuts long polls short. Requests that have
+// begun get Options.CloseTimeout to be answered. On return the Handler is no longer in use.
+func (s *Server) Close() {
+	s.stopServing()
+	for _, listener := range s.listeners {
+		_ = listener.Socket.Close() // it fails only if it is closed already
+	}
+	timer := time.AfterFunc(s.options.CloseTimeout, s.losePatience)
+	s.goroutines.Wait()
+	timer.Stop()
+	s.losePatience()
+}
+
+func (s *Server) accept(listener Listener) {
+	for {
+		socket, err := listener.Socket.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			s.warn("cannot accept a connection", "listener", listener.Name, "error", err)
+			time.Sleep(acceptRetryDelay)
+			continue
+		}
+		s.metrics.accepted.Inc()
+		client := &Client{Listener: listener.Name, Local: addrPort(socket.LocalAddr()), Remote: addrPort(socket.RemoteAddr())}
+		if err := s.admit(client.Remote.Addr()); err != nil {
+			s.hangUp(socket, client, err)
+			continue
+		}
+		s.goroutines.Go(func() {
+			err := serveConnection(s, socket, client)
+			s.forget(client.Remote.Addr())
+			s.hangUp(socket, client, err)
+		})
+	}
+}
+
+// addrPort gives an IPv4 peer of a dual-stack socket its plain address.
+func addrPort(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	mapped := tcp.AddrPort()
+	return netip.AddrPortFrom(mapped.Addr().Unmap(), mapped.Port())
+}
+
+func (s *Server) admit(ip netip.Addr) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.connections >= s.options.MaxConnections {
+		return fmt.Errorf("%w: max.connections is %d", errTooMany, s.options.MaxConnections)
+	}
+	if s.connectionsByIP[ip] >= s.options.MaxConnectionsPerIP {
+		return fmt.Errorf("%w: max.connections.per.ip is %d", errTooMany, s.options.MaxConnectionsPerIP)
+	}
+	s.connections++
+	s.connectionsByIP[ip]++
+	s.metrics.open.Inc()
+	return nil
+}
+
+func (s *Server) forget(ip netip.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.connections--
+	if s.connectionsByIP[ip]--; s.connectionsByIP[ip] == 0 {
+		delete(s.connectionsByIP, ip)
+	}
+	s.metrics.open.Dec()
+}
+
+// hangUp closes a connection, and reports the reason unless it is an everyday one.
+func (s *Server) hangUp(socket net.Conn, client *Client, reason error) {
+	if drop, ok := errors.AsType[*dropError](reason); ok {
+		s.metrics.dropped.WithLabelValues(drop.label).Inc()
+		if !errors.Is(reason, errIdle) {
+			s.warn("closed a connection", "client", client.Remote, "reason", reason)
+		}
+	}
+	_ = socket.Close() // there is nobody left to tell
+}
+
+func (s *Server) warn(message string, attributes ...any) {
+	if s.warnings.Allow() {
+		s.options.Logger.Warn(message, attributes...)
+	}
+}

@@ -1,0 +1,53 @@
+// Package wire carries Kafka requests and replies over TCP. It knows frames and headers; what a
+// request means is the business of a Handler.
+//
+// Each connection has one goroutine that reads requests and hands them to the Handler, in order and
+// in place. A request that overlaps (Produce) may leave its reply pending, and the reader goes on to
+// the next one meanwhile. Any other request is a barrier: it starts only when every earlier reply
+// has been written. Replies always leave in request order. The reader writes them itself when they
+// are ready, and otherwise a second goroutine waits for them.
+package wire
+
+import (
+	"context"
+	"net/netip"
+)
+
+// Handler answers requests. It is called from many connections at once.
+type Handler interface {
+	// Route is called as soon as a request's key and version have arrived, before room is made for
+	// the rest. An error closes the connection.
+	Route(key, version int16) (Route, error)
+
+	// Handle appends the answer to reply. The request is valid only until it returns. An error
+	// discards the reply, and closes the connection after the earlier replies have been written.
+	//
+	// ctx ends when the server stops or the client is found to have gone. A handler that is waiting
+	// should then answer with what it has.
+	Handle(ctx context.Context, request *Request, reply *Reply) error
+}
+
+// Route says how requests of one key and version are carried.
+type Route struct {
+	// MaxBytes lowers Options.MaxRequestBytes for these requests.
+	MaxBytes int
+	// Overlaps lets the request be handled while earlier replies are pending.
+	Overlaps bool
+	// TaggedRequestHeader and TaggedReplyHeader say which headers end in tagged fields.
+	TaggedRequestHeader, TaggedReplyHeader bool
+}
+
+// Request is one request, without its framing.
+type Request struct {
+	Key, Version int16
+	// Body lies in the connection's read buffer. The handler may modify it, and must copy what it keeps.
+	Body   []byte
+	Client *Client
+}
+
+// Client describes the connection that a request came by.
+type Client struct {
+	// Listener is the name of the listener that accepted the connection.
+	Listener      string
+	Local, Remote netip.AddrPort
+}
