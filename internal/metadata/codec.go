@@ -1,0 +1,110 @@
+package metadata
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Edits and snapshots are JSON: they are small and rare beside records, and an operator can read
+// them on a bad day. Decoding is strict, so a new field or kind of edit needs a new format version.
+
+var editDecoders = map[string]func([]byte) (Edit, error){
+	CreateTopic{}.kind():         decodeEdit[CreateTopic],
+	AddPartitions{}.kind():       decodeEdit[AddPartitions],
+	PlacePartitions{}.kind():     decodeEdit[PlacePartitions],
+	DeleteTopic{}.kind():         decodeEdit[DeleteTopic],
+	ForgetTopic{}.kind():         decodeEdit[ForgetTopic],
+	SetTopicSettings{}.kind():    decodeEdit[SetTopicSettings],
+	SetBrokerSettings{}.kind():   decodeEdit[SetBrokerSettings],
+	AllocateProducerIDs{}.kind(): decodeEdit[AllocateProducerIDs],
+}
+
+type taggedEdit[Body any] struct {
+	Kind string `json:"kind"`
+	Edit Body   `json:"edit"`
+}
+
+func encodeEdits(edits []Edit) ([]byte, error) {
+	tagged := make([]taggedEdit[Edit], len(edits))
+	for i, edit := range edits {
+		tagged[i] = taggedEdit[Edit]{Kind: edit.kind(), Edit: edit}
+	}
+	return json.Marshal(tagged)
+}
+
+func decodeEdits(payload []byte) ([]Edit, error) {
+	tagged, err := decodeStrictly[[]taggedEdit[json.RawMessage]](payload)
+	if err != nil {
+		return nil, err
+	}
+	edits := make([]Edit, len(tagged))
+	for i, entry := range tagged {
+		decode, known := editDecoders[entry.Kind]
+		if !known {
+			return nil, fmt.Errorf("unknown kind of edit %q", entry.Kind)
+		}
+		if edits[i], err = decode(entry.Edit); err != nil {
+			return nil, fmt.Errorf("%s: %w", entry.Kind, err)
+		}
+	}
+	return edits, nil
+}
+
+func decodeEdit[E Edit](body []byte) (Edit, error) { return decodeStrictly[E](body) }
+
+func decodeStrictly[T any](data []byte) (T, error) {
+	var value T
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&value)
+	return value, err
+}
+
+// snapshot is an Image in a form that passes the same checks on the way in as edits do.
+type snapshot struct {
+	Topics         []CreateTopic       `json:"topics,omitempty"`
+	Tombstones     []Tombstone         `json:"tombstones,omitempty"`
+	Brokers        []SetBrokerSettings `json:"brokers,omitempty"`
+	NextProducerID int64               `json:"next_producer_id"`
+}
+
+// encodeImage is deterministic: equal images give equal bytes.
+func encodeImage(m *Image) ([]byte, error) {
+	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID}
+	for topic := range m.Topics() {
+		state.Topics = append(state.Topics, CreateTopic{
+			Name: topic.Name, ID: topic.ID, Settings: topic.Settings,
+			Partitions: slices.Collect(m.Partitions(topic.ID)),
+		})
+	}
+	for _, node := range slices.Sorted(maps.Keys(m.brokerSettings)) {
+		state.Brokers = append(state.Brokers, SetBrokerSettings{Node: node, Settings: m.brokerSettings[node]})
+	}
+	return json.Marshal(state)
+}
+
+func decodeImage(sequence uint64, payload []byte) (*Image, error) {
+	state, err := decodeStrictly[snapshot](payload)
+	if err != nil {
+		return nil, err
+	}
+	m := NewImage()
+	m.sequence, m.nextProducerID = sequence, state.NextProducerID
+	for _, tombstone := range state.Tombstones {
+		m.tombstones.ReplaceOrInsert(tombstone)
+	}
+	for _, topic := range state.Topics {
+		if err := topic.applyTo(m); err != nil {
+			return nil, err
+		}
+	}
+	for _, broker := range state.Brokers {
+		if err := broker.applyTo(m); err != nil {
+			return nil, err
+		}
+	}
+	return m, nil
+}

@@ -1,0 +1,278 @@
+package metadata
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+const (
+	// MaxPartitions bounds the partitions of all topics together.
+	MaxPartitions = 200_000
+	// MaxSettingsBytes bounds the names and values that one topic or broker overrides.
+	MaxSettingsBytes = 8 << 10
+)
+
+// Edit is one change to an Image. The types in this file are all that there are.
+type Edit interface {
+	// kind names the edit in the journal.
+	kind() string
+	// applyTo changes an image that nobody else can see yet. After an error it is thrown away.
+	applyTo(m *Image) error
+}
+
+// CreateTopic adds a topic. Its partitions are numbered from zero, in order.
+type CreateTopic struct {
+	Name       string            `json:"name"`
+	ID         TopicID           `json:"id"`
+	Settings   map[string]string `json:"settings,omitempty"`
+	Partitions []Partition       `json:"partitions"`
+}
+
+func (CreateTopic) kind() string { return "create_topic" }
+
+func (e CreateTopic) applyTo(m *Image) error {
+	if err := ValidateTopicName(e.Name); err != nil {
+		return err
+	}
+	if other, found := m.foldedNames.ReplaceOrInsert(foldName(e.Name)); found {
+		if other.name == e.Name {
+			return fmt.Errorf("%w: topic %q already exists", kerr.TopicAlreadyExists, e.Name)
+		}
+		return fmt.Errorf("%w: %q collides with topic %q, because '.' and '_' count as the same",
+			kerr.InvalidTopicException, e.Name, other.name)
+	}
+	if e.ID == (TopicID{}) || m.topicsByID.Has(Topic{ID: e.ID}) || m.tombstones.Has(Tombstone{ID: e.ID}) {
+		return fmt.Errorf("%w: topic id %s is not free", kerr.InvalidRequest, e.ID)
+	}
+	if err := checkSettings(e.Settings); err != nil {
+		return err
+	}
+	return m.growTopic(Topic{Name: e.Name, ID: e.ID, Settings: e.Settings}, e.Partitions)
+}
+
+// AddPartitions grows a topic. The new partitions are numbered on from its last, in order.
+type AddPartitions struct {
+	TopicID    TopicID     `json:"topic_id"`
+	Partitions []Partition `json:"partitions"`
+}
+
+func (AddPartitions) kind() string { return "add_partitions" }
+
+func (e AddPartitions) applyTo(m *Image) error {
+	topic, err := m.existingTopic(e.TopicID)
+	if err != nil {
+		return err
+	}
+	return m.growTopic(topic, e.Partitions)
+}
+
+// PlacePartitions records that a replica has durably created its directories for some partitions.
+// Placing a partition twice changes nothing.
+type PlacePartitions struct {
+	TopicID TopicID `json:"topic_id"`
+	Node    int32   `json:"node"`
+	Indexes []int32 `json:"indexes"`
+}
+
+func (PlacePartitions) kind() string { return "place_partitions" }
+
+func (e PlacePartitions) applyTo(m *Image) error {
+	topic, err := m.existingTopic(e.TopicID)
+	if err != nil {
+		return err
+	}
+	for _, index := range e.Indexes {
+		partition, found := m.Partition(topic.ID, index)
+		switch {
+		case !found:
+			return fmt.Errorf("%w: topic %q has no partition %d", kerr.UnknownTopicOrPartition, topic.Name, index)
+		case !slices.Contains(partition.Replicas, e.Node):
+			return fmt.Errorf("%w: node %d is no replica of %s-%d",
+				kerr.InvalidReplicaAssignment, e.Node, topic.Name, index)
+		case !partition.IsPlacedOn(e.Node):
+			partition.PlacedOn = append(slices.Clip(partition.PlacedOn), e.Node)
+			m.putPartition(topic.ID, partition)
+		}
+	}
+	return nil
+}
+
+// DeleteTopic removes a topic and leaves a Tombstone. The name is free again at once.
+type DeleteTopic struct {
+	TopicID TopicID `json:"topic_id"`
+}
+
+func (DeleteTopic) kind() string { return "delete_topic" }
+
+func (e DeleteTopic) applyTo(m *Image) error {
+	topic, err := m.existingTopic(e.TopicID)
+	if err != nil {
+		return err
+	}
+	for index := range topic.PartitionCount {
+		m.partitions.Delete(topicPartition{topic: topic.ID, index: index})
+	}
+	m.topicsByID.Delete(topic)
+	m.topicsNamed.Delete(topic)
+	m.foldedNames.Delete(foldName(topic.Name))
+	m.tombstones.ReplaceOrInsert(Tombstone{Name: topic.Name, ID: topic.ID, PartitionCount: topic.PartitionCount})
+	return nil
+}
+
+// ForgetTopic drops a Tombstone, once no directory of the topic can be left.
+type ForgetTopic struct {
+	TopicID TopicID `json:"topic_id"`
+}
+
+func (ForgetTopic) kind() string { return "forget_topic" }
+
+func (e ForgetTopic) applyTo(m *Image) error {
+	if _, found := m.tombstones.Delete(Tombstone{ID: e.TopicID}); !found {
+		return fmt.Errorf("%w: no deleted topic has id %s", kerr.UnknownTopicID, e.TopicID)
+	}
+	return nil
+}
+
+// SetTopicSettings replaces all of a topic's overrides. What they mean is for the caller to check:
+// that can differ between releases, and a journal must replay the same way in all of them.
+type SetTopicSettings struct {
+	TopicID  TopicID           `json:"topic_id"`
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+func (SetTopicSettings) kind() string { return "set_topic_settings" }
+
+func (e SetTopicSettings) applyTo(m *Image) error {
+	topic, err := m.existingTopic(e.TopicID)
+	if err != nil {
+		return err
+	}
+	topic.Settings = e.Settings
+	m.putTopic(topic)
+	return checkSettings(e.Settings)
+}
+
+// SetBrokerSettings replaces all dynamic settings of a node, or of ClusterDefault.
+type SetBrokerSettings struct {
+	Node     int32             `json:"node"`
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+func (SetBrokerSettings) kind() string { return "set_broker_settings" }
+
+func (e SetBrokerSettings) applyTo(m *Image) error {
+	if e.Node < ClusterDefault {
+		return fmt.Errorf("%w: %d is not a node id", kerr.InvalidRequest, e.Node)
+	}
+	byNode := map[int32]map[string]string{}
+	maps.Copy(byNode, m.brokerSettings)
+	if byNode[e.Node] = e.Settings; len(e.Settings) == 0 {
+		delete(byNode, e.Node)
+	}
+	m.brokerSettings = byNode
+	return checkSettings(e.Settings)
+}
+
+// AllocateProducerIDs gives a node the Count ids from First, which must be Image.NextProducerID.
+type AllocateProducerIDs struct {
+	Node  int32 `json:"node"`
+	First int64 `json:"first"`
+	Count int64 `json:"count"`
+}
+
+func (AllocateProducerIDs) kind() string { return "allocate_producer_ids" }
+
+func (e AllocateProducerIDs) applyTo(m *Image) error {
+	if e.First != m.nextProducerID || e.Count <= 0 || e.Count > math.MaxInt64-e.First {
+		return fmt.Errorf("%w: cannot allocate %d producer ids from %d when the next free one is %d",
+			kerr.InvalidRequest, e.Count, e.First, m.nextProducerID)
+	}
+	m.nextProducerID += e.Count
+	return nil
+}
+
+func (m *Image) existingTopic(id TopicID) (Topic, error) {
+	topic, found := m.TopicByID(id)
+	if !found {
+		return Topic{}, fmt.Errorf("%w: no topic has id %s", kerr.UnknownTopicID, id)
+	}
+	return topic, nil
+}
+
+// growTopic stores topic with the given partitions added.
+func (m *Image) growTopic(topic Topic, added []Partition) error {
+	if len(added) == 0 {
+		return fmt.Errorf("%w: no partitions were given for topic %q", kerr.InvalidPartitions, topic.Name)
+	}
+	if total := m.PartitionCount() + len(added); total > MaxPartitions {
+		return fmt.Errorf("%w: that would make %d partitions in all, and the limit is %d",
+			kerr.PolicyViolation, total, MaxPartitions)
+	}
+	for _, partition := range added {
+		if partition.Index != topic.PartitionCount {
+			return fmt.Errorf("%w: the next partition of topic %q is %d, not %d",
+				kerr.InvalidPartitions, topic.Name, topic.PartitionCount, partition.Index)
+		}
+		if problem := partition.problem(); problem != "" {
+			return fmt.Errorf("%w: %s-%d %s", kerr.InvalidReplicaAssignment, topic.Name, partition.Index, problem)
+		}
+		m.putPartition(topic.ID, partition)
+		topic.PartitionCount++
+	}
+	m.putTopic(topic)
+	return nil
+}
+
+func (m *Image) putTopic(topic Topic) {
+	m.topicsByID.ReplaceOrInsert(topic)
+	m.topicsNamed.ReplaceOrInsert(topic)
+}
+
+func (m *Image) putPartition(topic TopicID, partition Partition) {
+	m.partitions.ReplaceOrInsert(topicPartition{topic: topic, index: partition.Index, partition: &partition})
+}
+
+// problem says what makes the partition's assignment impossible, or returns "".
+func (p Partition) problem() string {
+	replicas := slices.Clone(p.Replicas)
+	slices.Sort(replicas)
+	isStranger := func(node int32) bool {
+		_, found := slices.BinarySearch(replicas, node)
+		return !found
+	}
+	switch {
+	case len(replicas) == 0:
+		return "has no replicas"
+	case replicas[0] < 0:
+		return "names a negative node id"
+	case len(slices.Compact(replicas)) < len(p.Replicas):
+		return "names a replica twice"
+	case slices.ContainsFunc(p.ISR, isStranger) || slices.ContainsFunc(p.PlacedOn, isStranger):
+		return "is in sync or placed on a node that is not a replica"
+	case !slices.Contains(p.ISR, p.Leader):
+		return "has a leader that is not in sync"
+	case p.LeaderEpoch < 0:
+		return "has a negative leader epoch"
+	}
+	return ""
+}
+
+// checkSettings refuses what the journal could not give back byte for byte.
+func checkSettings(settings map[string]string) error {
+	total := 0
+	for name, value := range settings {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return fmt.Errorf("%w: settings must be valid UTF-8", kerr.InvalidConfig)
+		}
+		total += len(name) + len(value)
+	}
+	if total > MaxSettingsBytes {
+		return fmt.Errorf("%w: the settings take %d bytes, and the limit is %d", kerr.InvalidConfig, total, MaxSettingsBytes)
+	}
+	return nil
+}
