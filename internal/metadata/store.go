@@ -31,8 +31,9 @@ type Options struct {
 	// SnapshotAfterBytes is the journal length that prompts a snapshot, 1 MiB by default. The journal
 	// may also grow to the size of the last snapshot, which keeps the cost per commit constant.
 	SnapshotAfterBytes int64
-	// ReleaseReserve is called when the disk is full, and reports whether it made room.
-	ReleaseReserve func() bool
+	// ReleaseReserve is called with the store's directory when that is full, and reports whether it
+	// made room.
+	ReleaseReserve func(dir string) bool
 	Logger         *slog.Logger
 	FS             vfs.FS
 }
@@ -180,7 +181,7 @@ func (s *Store) append(payload []byte) (err error) {
 
 func (s *Store) retryIfFull(write func() error) error {
 	err := write()
-	if isRetriable(err) && s.options.ReleaseReserve != nil && s.options.ReleaseReserve() {
+	if isRetriable(err) && s.options.ReleaseReserve != nil && s.options.ReleaseReserve(s.dir.path) {
 		return write()
 	}
 	return err

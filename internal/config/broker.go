@@ -1,0 +1,150 @@
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+// Broker holds a broker's static settings. The table of settings says what each field means.
+type Broker struct {
+	// NodeID is -1 until SetNodeID if no setting gives it.
+	NodeID int32
+	Rack   string
+	// Listeners are those to open. There is at least one.
+	Listeners []Listener
+
+	SocketRequestMaxBytes int
+	QueuedMaxRequestBytes int64
+	MaxConnections        int
+	MaxConnectionsPerIP   int
+	// ConnectionsMaxIdle is negative for no limit.
+	ConnectionsMaxIdle   time.Duration
+	FetchMaxBytes        int32
+	MaxRequestPartitions int32
+
+	AutoCreateTopics         bool
+	DeleteTopics             bool
+	NumPartitions            int32
+	DefaultReplicationFactor int16
+
+	// Storage lacks only the logger and the metrics.
+	Storage logmanager.Options
+
+	// given holds the valid settings that were not left to their defaults.
+	given map[string]string
+	// ignored and unknown hold the other keys that were given: Kafka's, and nobody's.
+	ignored, unknown []string
+}
+
+// Load reads and checks a broker's static settings. An error is one line that names the setting and
+// where it came from.
+func Load(sources Sources) (*Broker, error) {
+	inputs, err := sources.read()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{given: map[string]string{}}
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if err := b.accept(name, inputs[name]); err != nil {
+			return nil, fmt.Errorf("%s: %w", inputs[name].origin, err)
+		}
+	}
+	for i := range brokerTable {
+		if row := &brokerTable[i]; row.toBroker != nil {
+			if v, ok := b.value(row.name); ok {
+				row.toBroker(b, v)
+			}
+		}
+	}
+	deleteDelay, _ := b.value("log.segment.delete.delay.ms")
+	b.Storage.NodeID, b.Storage.DeleteDelay = b.NodeID, deleteDelay.delay()
+
+	if legacy, _ := b.value("broker.id"); legacy.integer >= 0 && legacy.integer != int64(b.NodeID) {
+		return nil, fmt.Errorf("node.id is %d but broker.id is %d: remove one of them", b.NodeID, legacy.integer)
+	}
+	if b.Listeners, err = b.resolveListeners(); err != nil {
+		return nil, err
+	}
+	if _, err := (Layers{Static: b}).logConfig(nil); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// accept sorts one input into given, ignored or unknown, or refuses it.
+func (b *Broker) accept(name string, in input) error {
+	if s, defined := brokerScope[name]; defined {
+		if err := checkLiteral(name, in.text); err != nil {
+			return err
+		}
+		v, err := s.parse(in.text)
+		b.given[name] = v.text
+		return err
+	}
+	if err := checkSafeToIgnore(name, in.text); err != nil {
+		return err
+	}
+	switch {
+	case isKafkaKey(name):
+		b.ignored = append(b.ignored, name)
+	case in.strict:
+		return fmt.Errorf("%s is not a broker setting%s", quote(name), suggestBrokerKey(name))
+	default:
+		b.unknown = append(b.unknown, name)
+	}
+	return nil
+}
+
+// checkLiteral refuses what its writer cannot have meant to be taken as it stands, as in the name of
+// a new, empty log directory.
+func checkLiteral(name, text string) error {
+	var problem string
+	switch {
+	case strings.Contains(text, "${"):
+		problem = "variables are not expanded, so write the value itself"
+	case strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'"):
+		problem = "quotes would be part of the value, so leave them out"
+	case strings.Contains(text, " #") || strings.Contains(text, "\t#"):
+		problem = "a comment needs a line of its own"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s cannot be %s: %s", name, quote(text), problem)
+}
+
+// value returns a static setting or its default, or false if it has neither.
+func (b *Broker) value(name string) (value, bool) {
+	s := brokerScope[name]
+	text, given := b.given[name]
+	if !given {
+		text = s.fallback
+	}
+	v, ok := s.kind.read(text)
+	return v, ok && (given || s.hasDefault())
+}
+
+// SetNodeID records the id that the log directories turned out to have. It must be called before b
+// is shared.
+func (b *Broker) SetNodeID(id int32) {
+	b.NodeID = id
+	b.given["node.id"] = strconv.Itoa(int(id))
+	b.given["broker.id"] = b.given["node.id"]
+}
+
+// Warn logs the keys that were given and have no effect. Their values may be secrets, and are not
+// kept.
+func (b *Broker) Warn(logger *slog.Logger) {
+	if len(b.ignored) > 0 {
+		logger.Warn("ignoring Kafka settings that do not apply here", "settings", strings.Join(b.ignored, ", "))
+	}
+	for _, name := range b.unknown {
+		logger.Warn("ignoring an unknown setting"+suggestBrokerKey(name), "setting", name)
+	}
+}

@@ -1,0 +1,88 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Entry is a setting as DescribeConfigs reports it. None is a secret.
+type Entry struct {
+	Name string
+	// Value is nil for a setting that has none.
+	Value    *string
+	Source   kmsg.ConfigSource
+	ReadOnly bool
+	Type     kmsg.ConfigType
+	Doc      string
+	// Synonyms lists every place that gives the setting a value, strongest first.
+	Synonyms []Synonym
+}
+
+// Synonym is a value that a setting has in one place, in the unit of the key that it has there.
+type Synonym struct {
+	Name   string
+	Value  string
+	Source kmsg.ConfigSource
+}
+
+// DescribeTopic returns every setting of a topic with the given overrides, in order of name.
+func (l Layers) DescribeTopic(topic map[string]string) []Entry {
+	var entries []Entry
+	for _, name := range topicScope.names() {
+		s := topicScope[name]
+		chain := l.topicChain(s, topic)
+		if entry := s.describe(chain, chain); !s.hides(entry) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// DescribeBroker returns every setting of the broker, in order of name.
+func (l Layers) DescribeBroker() []Entry {
+	var entries []Entry
+	for _, name := range brokerScope.names() {
+		s := brokerScope[name]
+		// As in Kafka, log.retention.ms is null, not a week, while only log.retention.hours is set.
+		own := l.brokerChain([]synonym{{name, 1}})
+		entry := s.describe(own, slices.Concat(own, l.brokerChain(s.orElse)))
+		if entry.ReadOnly = !s.dynamic; !s.hides(entry) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
+// DescribeClusterDefault returns the settings in ClusterDefault, in order of name.
+func (l Layers) DescribeClusterDefault() []Entry {
+	l.Dynamic = nil
+	var entries []Entry
+	for _, name := range slices.Sorted(maps.Keys(l.ClusterDefault)) {
+		if s, defined := brokerScope[name]; defined {
+			chain := l.brokerChain([]synonym{{name, 1}})
+			entries = append(entries, s.describe(chain, chain))
+		}
+	}
+	return entries
+}
+
+// describe takes the value from chain, and lists synonyms.
+func (s *setting) describe(chain, synonyms []link) Entry {
+	entry := Entry{Name: s.name, Source: kmsg.ConfigSourceDefaultConfig, Type: s.kind.configType, Doc: s.doc}
+	if len(chain) > 0 {
+		entry.Source = chain[0].source
+	}
+	if v, err := s.resolve(chain); err == nil && (len(chain) > 0 || s.hasDefault()) {
+		entry.Value = &v.text
+	}
+	for _, link := range synonyms {
+		entry.Synonyms = append(entry.Synonyms, Synonym{Name: link.setting.name, Value: link.text, Source: link.source})
+	}
+	return entry
+}
+
+func (s *setting) hides(entry Entry) bool {
+	return s.internal && entry.Source == kmsg.ConfigSourceDefaultConfig
+}

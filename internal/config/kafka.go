@@ -1,0 +1,120 @@
+package config
+
+import (
+	_ "embed"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// kafkaKeys lists, one a line, the broker keys of Kafka 4.4 and the common ones of earlier releases.
+//
+//go:embed kafka_keys.txt
+var kafkaKeys string
+
+// kafkaKeyPrefixes start families of keys that have no fixed list.
+var kafkaKeyPrefixes = []string{"listener.name.", "config.providers.", "rlmm.config.", "rsm.config.", "zookeeper.", "confluent."}
+
+func isKafkaKey(name string) bool {
+	return slices.Contains(strings.Fields(kafkaKeys), name) ||
+		slices.ContainsFunc(kafkaKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+const noCluster = "Cordwood runs as a lone broker and cannot join a cluster"
+
+var (
+	oneCopy   = intFrom(1).only("1", noReplicas)
+	noPlugin  = anyText.only("", "Java plug-ins cannot be loaded, so the rules that it enforces would not hold")
+	oneMember = anyList.where("at most one node", func(v value) bool { return len(v.list) <= 1 }).because(noCluster)
+)
+
+// safeguards are the keys that have no effect here and can ask for security or for the safety of
+// data. Ignoring one would leave the operator believing in a protection that is not there, so each
+// may have only a value that asks for none.
+var safeguards = []setting{
+	{name: "authorizer.class.name", kind: anyText.only("", "there are no ACLs, so every client could do everything")},
+	{name: "create.topic.policy.class.name", kind: noPlugin},
+	{name: "alter.config.policy.class.name", kind: noPlugin},
+	{name: "offsets.topic.replication.factor", kind: oneCopy},
+	{name: "transaction.state.log.replication.factor", kind: oneCopy},
+	{name: "transaction.state.log.min.isr", kind: oneCopy},
+	{name: "share.coordinator.state.topic.replication.factor", kind: oneCopy},
+	{name: "share.coordinator.state.topic.min.isr", kind: oneCopy},
+	{name: "controller.quorum.voters", kind: oneMember},
+	{name: "controller.quorum.bootstrap.servers", kind: oneMember},
+	{name: "process.roles", kind: listOf("broker", "controller").
+		where("broker,controller", func(v value) bool { return len(v.list) != 1 }).because(noCluster)},
+	{name: "remote.log.storage.system.enable", kind: boolean.only("false", noTieredData)},
+}
+
+func checkSafeToIgnore(name, text string) error {
+	for _, safeguard := range safeguards {
+		if safeguard.name == name {
+			_, err := safeguard.parse(text)
+			return err
+		}
+	}
+	return nil
+}
+
+// suggestBrokerKey returns the end of a sentence that proposes a key, or "".
+func suggestBrokerKey(name string) string {
+	if s, isTopicKey := topicScope[name]; isTopicKey && s.broker != "" {
+		return didYouMean(s.broker)
+	}
+	return didYouMean(nearest(name, append(brokerScope.names(), strings.Fields(kafkaKeys)...)))
+}
+
+// suggestTopicKey is suggestBrokerKey for a topic.
+func suggestTopicKey(name string) string {
+	for _, row := range topicTable {
+		if slices.ContainsFunc(row.brokerKeys(), func(key synonym) bool { return key.name == name }) {
+			return didYouMean(row.name)
+		}
+	}
+	return didYouMean(nearest(name, topicScope.names()))
+}
+
+func didYouMean(name string) string {
+	if name == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %s?", name)
+}
+
+// nearest returns the candidate that name most likely is a slip for, or "". Case and the kind of
+// separator do not count.
+func nearest(name string, candidates []string) string {
+	name = strings.NewReplacer("_", ".", "-", ".").Replace(strings.ToLower(name))
+	best, bestDistance := "", min(3, len(name)/4)+1
+	for _, candidate := range candidates {
+		if max(len(name)-len(candidate), len(candidate)-len(name)) >= bestDistance {
+			continue
+		}
+		if distance := editDistance(name, candidate); distance < bestDistance {
+			best, bestDistance = candidate, distance
+		}
+	}
+	return best
+}
+
+// editDistance is the Levenshtein distance, in bytes.
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			substitution := diagonal
+			if a[i] != b[j] {
+				substitution++
+			}
+			diagonal = row[j+1]
+			row[j+1] = min(substitution, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,144 @@
+package config
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/magiconair/properties"
+)
+
+const (
+	maxFileBytes      = 1 << 20
+	environmentPrefix = "KAFKA_"
+)
+
+// launcherVariables are read by Kafka's start scripts, not by Kafka, as is any that ends in _OPTS.
+var launcherVariables = []string{
+	"KAFKA_VERSION", "KAFKA_HOME", "KAFKA_JMX_HOSTNAME", "KAFKA_JMX_PORT",
+	"KAFKA_LOG4J_LOGGERS", "KAFKA_LOG4J_ROOT_LOGLEVEL", "KAFKA_TOOLS_LOG4J_LOGLEVEL",
+}
+
+// Sources are the places that static settings come from, weakest first. All are optional.
+type Sources struct {
+	// File is the path of a server.properties.
+	File string
+	// Environment holds NAME=VALUE entries, of which those that start with KAFKA_ count.
+	Environment []string
+	// Overrides were written for this broker, so a key that nobody knows is an error, where in the
+	// file or the environment it is a warning.
+	Overrides map[string]string
+}
+
+// input is a setting as it was given.
+type input struct {
+	text   string
+	origin string
+	strict bool
+}
+
+func (s Sources) read() (map[string]input, error) {
+	inputs := map[string]input{}
+	if s.File != "" {
+		entries, err := readProperties(s.File)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the settings file: %w", err)
+		}
+		for name, text := range entries {
+			inputs[name] = input{text: text, origin: s.File}
+		}
+	}
+	for _, entry := range s.Environment {
+		variable, text, _ := strings.Cut(entry, "=")
+		if name, ok := keyOfVariable(variable); ok {
+			inputs[name] = input{text: text, origin: variable}
+		}
+	}
+	for name, text := range s.Overrides {
+		inputs[name] = input{text: text, origin: "bad setting", strict: true}
+	}
+	return inputs, nil
+}
+
+// keyOfVariable follows Kafka's container image: one underscore is a dot, two are an underscore and
+// three are a dash.
+func keyOfVariable(variable string) (string, bool) {
+	name, ok := strings.CutPrefix(variable, environmentPrefix)
+	if !ok || strings.HasSuffix(variable, "_OPTS") || slices.Contains(launcherVariables, variable) {
+		return "", false
+	}
+	return strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name)), true
+}
+
+// readProperties reads as a stream, not through package vfs, because the file may be a pipe.
+func readProperties(path string) (map[string]string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
+	}
+	entries, err := parseProperties(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return entries, nil
+}
+
+func parseProperties(data []byte) (map[string]string, error) {
+	text := decodeText(data)
+	if strings.ContainsRune(text, 0) {
+		return nil, errors.New("it is not text; save it as UTF-8")
+	}
+	// Blanks at the end of a line would hide the backslash that continues it. A byte order mark is
+	// dropped wherever it is, since files get concatenated.
+	var clean strings.Builder
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u00a0", " ").Replace(text)) {
+		clean.WriteString(strings.TrimRightFunc(line, unicode.IsSpace) + "\n")
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(clean.String()))
+	if err != nil {
+		return nil, err
+	}
+	return parsed.Map(), nil
+}
+
+// decodeText reads UTF-16, which shows by its byte order mark or by the zero half of the first
+// character; else UTF-8; else ISO 8859-1, which is what Java assumes.
+func decodeText(data []byte) string {
+	switch {
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}) || len(data) > 1 && data[0] == 0:
+		return decodeUTF16(data, binary.BigEndian)
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}) || len(data) > 1 && data[1] == 0:
+		return decodeUTF16(data, binary.LittleEndian)
+	case utf8.Valid(data):
+		return string(data)
+	}
+	var text strings.Builder
+	for _, character := range bytes.TrimPrefix(data, []byte("\ufeff")) {
+		text.WriteRune(rune(character))
+	}
+	return text.String()
+}
+
+func decodeUTF16(data []byte, order binary.ByteOrder) string {
+	units := make([]uint16, len(data)/2)
+	for i := range units {
+		units[i] = order.Uint16(data[2*i:])
+	}
+	return string(utf16.Decode(units))
+}
