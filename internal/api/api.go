@@ -1,0 +1,153 @@
+// Package api answers Kafka's requests. Each has a file of its own, headed by its versions and by
+// any difference from Kafka; table.go lists them all.
+//
+// Produce and Fetch are decoded and encoded by hand, in place and without allocating. The rest go
+// through kmsg. Nothing here keeps state about partitions: that is package replica's job.
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/wire"
+)
+
+// Decoding a request with kmsg can take a hundred times its size in memory, so only a few large ones
+// are handled at once.
+const (
+	largeRequestBytes = 64 << 10
+	maxLargeRequests  = 2
+)
+
+// Options configures a Handler. Logger and Metrics may be nil.
+type Options struct {
+	Replicas *replica.Manager
+	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
+	Settings *config.Broker
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Handler is the wire.Handler of a broker. It starts no goroutines and needs no closing.
+type Handler struct {
+	replicas *replica.Manager
+	settings *config.Broker
+	logger   *slog.Logger
+	metrics  metrics
+	// routes is indexed by key, and holds nil for a request that is not served.
+	routes []*route
+	// largeRequests is a semaphore.
+	largeRequests chan struct{}
+	// warnings keeps a failed disk from being logged once for every request.
+	warnings *rate.Limiter
+}
+
+// route is a row of the table, with what is worked out from it once.
+type route struct {
+	row
+	name          string
+	firstFlexible int16
+	duration      prometheus.Observer
+	receivedBytes prometheus.Counter
+}
+
+// New returns a handler for wire.Serve.
+func New(options Options) *Handler {
+	h := &Handler{
+		replicas:      options.Replicas,
+		settings:      options.Settings,
+		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		metrics:       newMetrics(options.Metrics),
+		routes:        make([]*route, kmsg.MaxKey+1),
+		largeRequests: make(chan struct{}, maxLargeRequests),
+		warnings:      rate.NewLimiter(rate.Every(10*time.Second), 5),
+	}
+	for _, row := range table() {
+		name := row.name()
+		h.routes[row.key] = &route{
+			row:           row,
+			name:          name,
+			firstFlexible: row.firstFlexible(),
+			duration:      h.metrics.duration.WithLabelValues(name),
+			receivedBytes: h.metrics.receivedBytes.WithLabelValues(name),
+		}
+	}
+	return h
+}
+
+// Route implements wire.Handler.
+func (h *Handler) Route(key, version int16) (wire.Route, error) {
+	if key < 0 || int(key) >= len(h.routes) || h.routes[key] == nil {
+		return wire.Route{}, fmt.Errorf("%s requests (key %d) are not supported", kmsg.NameForKey(key), key)
+	}
+	r := h.routes[key]
+	// A client sends ApiVersions before it knows our versions, and must be able to read the answer.
+	negotiates := r.key == kmsg.ApiVersions
+	if !r.serves(version) && !negotiates {
+		return wire.Route{}, fmt.Errorf("%s version %d is not supported, only %d to %d", r.name, version, r.minVersion, r.maxVersion)
+	}
+	flexible := r.serves(version) && version >= r.firstFlexible
+	return wire.Route{
+		MaxBytes:            r.maxBytes,
+		Overlaps:            r.key == kmsg.Produce,
+		TaggedRequestHeader: flexible,
+		TaggedReplyHeader:   flexible && !negotiates,
+	}, nil
+}
+
+// Handle implements wire.Handler.
+func (h *Handler) Handle(ctx context.Context, request *wire.Request, reply *wire.Reply) error {
+	c := call{Handler: h, route: h.routes[request.Key], client: request.Client, version: request.Version, began: time.Now()}
+	c.route.receivedBytes.Add(float64(len(request.Body)))
+	if err := c.route.serve(c, ctx, request.Body, reply); err != nil {
+		return fmt.Errorf("%s version %d: %w", c.route.name, c.version, err)
+	}
+	if reply.Pending == nil {
+		c.done()
+	}
+	return nil
+}
+
+// call is one request being answered.
+type call struct {
+	*Handler
+	route   *route
+	client  *wire.Client
+	version int16
+	began   time.Time
+}
+
+func (c call) flexible() bool { return c.version >= c.route.firstFlexible }
+
+// done records that the answer is ready to be sent.
+func (c call) done() { c.route.duration.Observe(time.Since(c.began).Seconds()) }
+
+// endpoint returns the address at which this client should reach the broker.
+func (c call) endpoint() config.Endpoint {
+	var advertised config.Endpoint
+	for _, listener := range c.settings.Listeners {
+		if listener.Name == c.client.Listener {
+			advertised = listener.Advertised
+		}
+	}
+	return config.Endpoint{
+		Host: cmp.Or(advertised.Host, c.client.Local.Addr().String()),
+		Port: cmp.Or(advertised.Port, int32(c.client.Local.Port())),
+	}
+}
+
+func (c call) rack() *string {
+	if c.settings.Rack == "" {
+		return nil
+	}
+	return &c.settings.Rack
+}
