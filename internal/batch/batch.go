@@ -26,6 +26,8 @@ const (
 	HeaderBytes = 61
 	// PrefixBytes is the size of the offset and length that start a batch of any magic.
 	PrefixBytes = 12
+	// CurrentMagic is the version of the format in which batches are written.
+	CurrentMagic = 2
 )
 
 // Positions of the header's fields.
@@ -53,11 +55,8 @@ const (
 	deleteHorizonBit = 0x40
 )
 
-const (
-	currentMagic = 2
-	// absent is Kafka's value for a missing timestamp, producer id, epoch or sequence.
-	absent = -1
-)
+// absent is Kafka's value for a missing timestamp, producer id, epoch or sequence.
+const absent = -1
 
 var castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 
@@ -84,7 +83,7 @@ func Peek(data []byte) (size int, ok bool) {
 		ok = size >= legacyV0Bytes && b.Codec() <= LZ4
 	case 1:
 		ok = size >= legacyV1Bytes && b.Codec() <= LZ4
-	case currentMagic:
+	case CurrentMagic:
 		ok = len(b) >= HeaderBytes && size >= HeaderBytes && b.Codec() <= Zstd &&
 			b.int32At(lastOffsetDeltaAt) >= 0 && b.Count() >= 0
 	}
@@ -225,7 +224,7 @@ func (b Batch) seal() {
 	b.putInt32(checksumAt, int32(b.checksum()))
 }
 
-func (b Batch) isLegacy() bool { return b.Magic() < currentMagic }
+func (b Batch) isLegacy() bool { return b.Magic() < CurrentMagic }
 
 // attributes gives the bits that the batch's magic defines. Old formats have a subset of today's.
 func (b Batch) attributes() uint16 {

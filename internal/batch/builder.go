@@ -46,7 +46,7 @@ func (b Batch) fields() Fields {
 // header returns an unsealed batch with these fields, no records and no timestamps.
 func (f Fields) header() Batch {
 	b := make(Batch, HeaderBytes)
-	b[magicAt] = currentMagic
+	b[magicAt] = CurrentMagic
 	b.SetBaseOffset(f.BaseOffset)
 	b.SetLeaderEpoch(f.LeaderEpoch)
 	b.setAttributes(uint16(f.Codec))

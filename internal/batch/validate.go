@@ -78,7 +78,7 @@ func checkFraming(b Batch) error {
 		return fmt.Errorf("%w: the batch's length field is %d, below any batch's", kerr.CorruptMessage, b.int32At(lengthAt))
 	case len(b) <= magicAt:
 		return fmt.Errorf("%w: %d bytes hold no batch; send exactly one per partition", kerr.InvalidRecord, len(b))
-	case b.Magic() < 0 || b.Magic() > currentMagic:
+	case b.Magic() < 0 || b.Magic() > CurrentMagic:
 		return fmt.Errorf("%w: unknown magic %d", kerr.CorruptMessage, b.Magic())
 	case b.isLegacy():
 		return fmt.Errorf("%w: magic %d is no longer accepted; use a client that sends magic 2", kerr.InvalidRecord, b.Magic())
