@@ -149,7 +149,7 @@ func TestSmallRangesAreCopiedAndLargeOnesSent(t *testing.T) {
 	client := dial(t, serve(t, func(_ context.Context, _ *Request, reply *Reply) (err error) {
 		for _, r := range ranges {
 			reply.Bytes = append(reply.Bytes, '|')
-			err = errors.Join(err, reply.AppendRange(r))
+			err = errors.Join(err, AppendRange(reply, r))
 		}
 		return err
 	}, Options{}))
@@ -164,7 +164,7 @@ func TestSmallRangesAreCopiedAndLargeOnesSent(t *testing.T) {
 func TestShortSendClosesTheConnection(t *testing.T) {
 	short := &testRange{data: make([]byte, minSendfileBytes), missing: 1}
 	server := serve(t, func(_ context.Context, _ *Request, reply *Reply) error {
-		err := reply.AppendRange(short)
+		err := AppendRange(reply, short)
 		reply.Bytes = append(reply.Bytes, "must not be taken for the missing byte"...)
 		return err
 	}, Options{})

@@ -52,8 +52,8 @@ type splice struct {
 }
 
 // AppendRange adds the bytes of source to the reply and takes over the duty to release it. After an
-// error the reply is as it was.
-func (r *Reply) AppendRange(source Range) error {
+// error the reply is as it was. It is generic so that a range that is copied costs no allocation.
+func AppendRange[R Range](r *Reply, source R) error {
 	if size := source.Len(); size >= minSendfileBytes || size > 0 && len(r.Bytes)+size > maxCopiedBytes {
 		r.splices = append(r.splices, splice{len(r.Bytes), source})
 		return nil

@@ -1,0 +1,37 @@
+// AlterReplicaLogDirs, versions 1 and 2. The answer comes once a move has begun; DescribeLogDirs
+// shows its progress.
+//
+// Kafka remembers a directory for a partition that does not exist yet. This broker does not.
+
+package api
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func (c call) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
+	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
+	positions := map[string]int{}
+	for _, dir := range request.Dirs {
+		for _, entry := range dir.Topics {
+			if _, listed := positions[entry.Topic]; !listed {
+				positions[entry.Topic] = len(response.Topics)
+				response.Topics = append(response.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: entry.Topic})
+			}
+			topic, answers := c.replicas.Topic(entry.Topic), &response.Topics[positions[entry.Topic]]
+			for _, index := range entry.Partitions {
+				err := topic.Move(index, dir.Dir)
+				if errors.Is(err, kerr.UnknownTopicOrPartition) {
+					err = kerr.ReplicaNotAvailable
+				}
+				answers.Partitions = append(answers.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
+					Partition: index, ErrorCode: c.code(err),
+				})
+			}
+		}
+	}
+	return response
+}

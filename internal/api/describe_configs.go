@@ -1,0 +1,82 @@
+// DescribeConfigs, versions 1 to 4. Version 3 brings types and documentation.
+//
+// Only topics and brokers have settings, and only the settings that have an effect are listed.
+
+package api
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/replica"
+)
+
+// maxSpareDescriptions is how many more resources one answer may describe than there are topics.
+// Each takes a thousand times the bytes that ask for it, so repeats cannot be left unbounded.
+const maxSpareDescriptions = 100
+
+func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
+	image := c.replicas.Image()
+	allowance := image.TopicCount() + maxSpareDescriptions
+	response := kmsg.NewPtrDescribeConfigsResponse()
+	for _, resource := range request.Resources {
+		var entries []config.Entry
+		scope, err := c.scope(resource.ResourceType, resource.ResourceName)
+		if allowance == 0 {
+			err = fmt.Errorf("%w: the request names the same resources too many times", kerr.InvalidRequest)
+		}
+		if err == nil {
+			entries, err = c.replicas.DescribeSettings(image, scope)
+		}
+		if err == nil {
+			allowance--
+		}
+		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
+		answer.ErrorCode, answer.ErrorMessage = c.failure(err)
+		for _, entry := range entries {
+			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, entry.Name) {
+				answer.Configs = append(answer.Configs, describedConfig(entry, request))
+			}
+		}
+		response.Resources = append(response.Resources, answer)
+	}
+	return response
+}
+
+// scope translates the name of something that has settings.
+func (c call) scope(kind kmsg.ConfigResourceType, name string) (replica.Scope, error) {
+	switch {
+	case kind == kmsg.ConfigResourceTypeTopic:
+		return replica.Scope{Topic: name}, metadata.ValidateTopicName(name)
+	case kind != kmsg.ConfigResourceTypeBroker:
+		return replica.Scope{}, fmt.Errorf("%w: only topics and brokers have settings", kerr.InvalidRequest)
+	case name == "":
+		return replica.Scope{Node: metadata.ClusterDefault}, nil
+	case name != strconv.Itoa(int(c.replicas.NodeID())):
+		return replica.Scope{}, fmt.Errorf("%w: this is broker %d, not %.20q", kerr.InvalidRequest, c.replicas.NodeID(), name)
+	}
+	return replica.Scope{Node: c.replicas.NodeID()}, nil
+}
+
+func describedConfig(entry config.Entry, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
+	described := kmsg.DescribeConfigsResponseResourceConfig{
+		Name: entry.Name, Value: entry.Value, ReadOnly: entry.ReadOnly, Source: entry.Source, ConfigType: entry.Type,
+	}
+	if request.IncludeDocumentation {
+		described.Documentation = new(entry.Doc)
+	}
+	if request.IncludeSynonyms {
+		for _, synonym := range entry.Synonyms {
+			described.ConfigSynonyms = append(described.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
+				Name: synonym.Name, Value: new(synonym.Value), Source: synonym.Source,
+			})
+		}
+	}
+	return described
+}

@@ -1,0 +1,244 @@
+// Fetch, versions 4 to 18. Version 7 brings sessions, 9 the leader's epoch, 12 the detection of
+// truncation, and 13 names topics by id.
+//
+// Sessions are declined, as Kafka's are when its cache is full: every answer has session id 0, and
+// clients go on sending full requests. There are no followers, so a fetch in the name of one fails.
+
+package api
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/wire"
+	"github.com/cordwood/cordwood/log"
+)
+
+const (
+	// maxFetchWait bounds how long a request holds its share of the read buffers.
+	maxFetchWait = 5 * time.Minute
+
+	fetchStorageErrorVersion = 6
+	replicaStateTag          = 1
+	divergingEpochTag        = 0
+)
+
+// fetching is a Fetch request being answered.
+type fetching struct {
+	call
+	replica.Fetch
+	replicaID int32
+	// incremental is set if the request continues a session.
+	incremental bool
+	topics      []topicEntry
+	// wanted runs parallel to Fetch.Reads.
+	wanted []wantedPartition
+}
+
+type wantedPartition struct{ index, currentEpoch int32 }
+
+var fetchings = sync.Pool{New: func() any { return new(fetching) }}
+
+func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
+	f := fetchings.Get().(*fetching)
+	defer f.release()
+	f.call = c
+	if !f.decode(body) {
+		return errMalformed
+	}
+	var sessionErr error
+	if f.incremental {
+		sessionErr, f.topics = kerr.FetchSessionIDNotFound, emptied(f.topics)
+	} else {
+		f.resolve()
+		f.Run(ctx)
+	}
+	out := c.encoder(reply)
+	out.int32(0) // throttle time
+	if c.version >= 7 {
+		out.int16(c.code(sessionErr))
+		out.int32(0) // session id
+	}
+	f.encodeTopics(out)
+	out.noTags()
+	return nil
+}
+
+func (f *fetching) decode(body []byte) bool {
+	in := f.decoder(body)
+	if f.replicaID = -1; f.version < 15 {
+		f.replicaID = in.Int32()
+	}
+	f.MaxWait = min(time.Duration(in.Int32())*time.Millisecond, maxFetchWait)
+	f.MinBytes = int64(min(in.Int32(), f.settings.FetchMaxBytes))
+	f.MaxBytes = int64(min(in.Int32(), f.settings.FetchMaxBytes))
+	var known bool
+	if f.Isolation, known = isolation(in.Int8()); !known {
+		return false
+	}
+	if f.version >= 7 {
+		in.Int32() // session id
+		// Epoch 0 asks for a new session, and -1 for none.
+		epoch := in.Int32()
+		f.incremental = epoch != 0 && epoch != -1
+	}
+	for topics := in.count(); topics > 0 && in.Ok(); topics-- {
+		topic := in.topic()
+		f.topics = append(f.topics, topic)
+		for i := 0; i < topic.partitions && in.Ok(); i++ {
+			f.decodePartition(&in)
+		}
+		in.skipTags()
+	}
+	if f.version >= 7 {
+		for forgotten := in.count(); forgotten > 0 && in.Ok(); forgotten-- {
+			in.Span(4 * in.topic().partitions)
+			in.skipTags()
+		}
+	}
+	if f.version >= 11 {
+		in.string() // rack
+	}
+	if in.flexible {
+		f.decodeTags(&in)
+	}
+	return in.Ok()
+}
+
+func (f *fetching) decodePartition(in *decoder) {
+	wanted := wantedPartition{index: in.Int32(), currentEpoch: replica.NoEpoch}
+	if f.version >= 9 {
+		wanted.currentEpoch = in.Int32()
+	}
+	read := replica.Read{Offset: in.Int64(), LastEpoch: replica.NoEpoch}
+	if f.version >= 12 {
+		read.LastEpoch = max(in.Int32(), replica.NoEpoch)
+	}
+	if f.version >= 5 {
+		in.Int64() // a follower's start offset
+	}
+	read.MaxBytes = int64(in.Int32())
+	in.skipTags()
+	f.wanted, f.Reads = append(f.wanted, wanted), append(f.Reads, read)
+}
+
+func (f *fetching) decodeTags(in *decoder) {
+	for count := in.Uvarint(); count > 0 && in.Ok(); count-- {
+		tag, value := in.Uvarint(), kbin.Reader{Src: in.Span(int(in.Uvarint()))}
+		if tag == replicaStateTag && f.version >= 15 {
+			if f.replicaID = value.Int32(); !value.Ok() {
+				in.fail()
+			}
+		}
+	}
+}
+
+// isolation translates a client's isolation level. No client may see past the high watermark.
+func isolation(level int8) (_ log.Isolation, known bool) {
+	if level == 1 {
+		return log.ReadCommitted, true
+	}
+	return log.ReadUncommitted, level == 0
+}
+
+// resolve finds the log of each partition, or the reason why it cannot be read.
+func (f *fetching) resolve() {
+	next := 0
+	for _, entry := range f.topics {
+		topic := f.lookUp(entry)
+		for range entry.partitions {
+			read, wanted := &f.Reads[next], f.wanted[next]
+			next++
+			read.Partition, read.Err = topic.Partition(wanted.index, wanted.currentEpoch)
+			if read.Err == nil && f.replicaID >= 0 {
+				read.Err = strangerError(wanted.currentEpoch)
+			}
+		}
+	}
+}
+
+// strangerError is the answer to a follower that the leader does not know: one of them is behind.
+func strangerError(currentEpoch int32) error {
+	if currentEpoch == replica.NoEpoch {
+		return kerr.NotLeaderForPartition
+	}
+	return kerr.UnknownLeaderEpoch
+}
+
+func (f *fetching) encodeTopics(out encoder) {
+	out.length(len(f.topics))
+	next := 0
+	for _, topic := range f.topics {
+		out.topic(topic)
+		fetchedBytes, name := 0, ""
+		for range topic.partitions {
+			read := &f.Reads[next]
+			if size := f.encodePartition(out, f.wanted[next].index, read); size > 0 {
+				fetchedBytes, name = fetchedBytes+size, read.Partition.Topic
+			}
+			next++
+		}
+		out.noTags()
+		if fetchedBytes > 0 {
+			f.metrics.fetchedBytes.WithLabelValues(name).Add(float64(fetchedBytes))
+		}
+	}
+}
+
+// encodePartition hands the batches over to the reply, and returns their size.
+func (f *fetching) encodePartition(out encoder, index int32, read *replica.Read) int {
+	if read.Err != nil {
+		read.Fetched = log.Fetched{Offsets: log.Offsets{Start: -1, LastStable: -1, HighWatermark: -1}}
+	}
+	start, batches := len(out.Bytes), read.Fetched.Batches
+	out.int32(index)
+	out.int16(f.codeSince(fetchStorageErrorVersion, read.Err))
+	out.int64(read.Fetched.Offsets.HighWatermark)
+	out.int64(read.Fetched.Offsets.LastStable)
+	if f.version >= 5 {
+		out.int64(read.Fetched.Offsets.Start)
+	}
+	f.encodeAborted(out, read)
+	if f.version >= 11 {
+		out.int32(-1) // preferred read replica
+	}
+	size := batches.Len()
+	out.length(size)
+	if read.Err = wire.AppendRange(out.Reply, batches); read.Err != nil {
+		out.Bytes = out.Bytes[:start]
+		return f.encodePartition(out, index, read)
+	}
+	if read.Diverged == nil {
+		out.noTags()
+		return size
+	}
+	const tagCount, divergingEpochBytes = 1, 4 + 8 + 1
+	out.Bytes = append(out.Bytes, tagCount, divergingEpochTag, divergingEpochBytes)
+	out.int32(read.Diverged.Epoch)
+	out.int64(read.Diverged.Offset)
+	out.noTags()
+	return size
+}
+
+func (f *fetching) encodeAborted(out encoder, read *replica.Read) {
+	if f.Isolation != log.ReadCommitted || read.Err != nil {
+		out.length(-1)
+		return
+	}
+	out.length(len(read.Fetched.Aborted))
+	for _, aborted := range read.Fetched.Aborted {
+		out.int64(aborted.ProducerID)
+		out.int64(aborted.FirstOffset)
+		out.noTags()
+	}
+}
+
+func (f *fetching) release() {
+	*f = fetching{Fetch: replica.Fetch{Reads: emptied(f.Reads)}, topics: emptied(f.topics), wanted: emptied(f.wanted)}
+	fetchings.Put(f)
+}

@@ -1,0 +1,11 @@
+// ListPartitionReassignments, version 0. Kafka's tool sends it to describe a topic.
+//
+// With one broker no partition is ever on its way to another.
+
+package api
+
+import "github.com/twmb/franz-go/pkg/kmsg"
+
+func (call) listPartitionReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	return kmsg.NewPtrListPartitionReassignmentsResponse()
+}

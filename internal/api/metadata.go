@@ -1,0 +1,131 @@
+// Metadata, versions 0 to 13. Version 4 lets a client forbid the creation of topics, 7 reports
+// leader epochs, 10 topic ids, and 12 can look topics up by id.
+//
+// A topic that the request creates is in the answer already, where Kafka has the client ask again.
+// Internal topics are never created this way.
+
+package api
+
+import (
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/replica"
+)
+
+// There is no access control, so every client may perform every operation.
+const (
+	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete |
+		commonOperations
+	clusterOperations = 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite |
+		commonOperations
+	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
+		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+)
+
+func (c call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
+	endpoint := c.endpoint()
+	response := kmsg.NewPtrMetadataResponse()
+	response.Brokers = []kmsg.MetadataResponseBroker{
+		{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port, Rack: c.rack()},
+	}
+	response.ClusterID, response.ControllerID = new(c.replicas.ClusterID()), c.replicas.NodeID()
+	if request.IncludeClusterAuthorizedOperations {
+		response.AuthorizedOperations = clusterOperations
+	}
+	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
+		image := c.replicas.Image()
+		for topic := range image.Topics() {
+			response.Topics = append(response.Topics, c.topicMetadata(image, topic))
+		}
+	} else {
+		response.Topics = c.chosenTopics(request)
+	}
+	for i := range response.Topics {
+		if request.IncludeTopicAuthorizedOperations && response.Topics[i].Topic != nil {
+			response.Topics[i].AuthorizedOperations = topicOperations
+		}
+	}
+	return response
+}
+
+func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.MetadataResponseTopic) {
+	refs := make([]replica.TopicRef, len(request.Topics))
+	for i, asked := range request.Topics {
+		if refs[i].ID = asked.TopicID; asked.TopicID == [16]byte{} && asked.Topic != nil {
+			refs[i].Name = *asked.Topic
+		}
+	}
+	refs, _ = distinct(refs, func(ref replica.TopicRef) replica.TopicRef { return ref })
+	var refusals map[string]error
+	if c.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || c.version < 4) {
+		refusals = c.createMissing(refs)
+	}
+	image := c.replicas.Image()
+	for _, ref := range refs {
+		answer := kmsg.NewMetadataResponseTopic()
+		topic, err := ref.In(image)
+		switch {
+		case ref.ID != metadata.TopicID{} && c.version < 12:
+			answer.Topic, answer.TopicID, answer.ErrorCode = new(""), ref.ID, c.code(kerr.InvalidRequest)
+		case err == nil:
+			answer = c.topicMetadata(image, topic)
+		case ref.ID != metadata.TopicID{}:
+			answer.TopicID, answer.ErrorCode = ref.ID, c.code(err)
+		default:
+			answer.Topic, answer.IsInternal = &ref.Name, replica.IsInternal(ref.Name)
+			answer.ErrorCode = c.code(errors.Join(metadata.ValidateTopicName(ref.Name), refusals[ref.Name], err))
+		}
+		answers = append(answers, answer)
+	}
+	return answers
+}
+
+// createMissing creates the named topics that do not exist, and returns the errors that asking again
+// will not cure.
+func (c call) createMissing(refs []replica.TopicRef) map[string]error {
+	image := c.replicas.Image()
+	var missing []replica.NewTopic
+	for _, ref := range refs {
+		if _, exists := image.Topic(ref.Name); !exists && !replica.IsInternal(ref.Name) && metadata.ValidateTopicName(ref.Name) == nil {
+			missing = append(missing, replica.NewTopic{Name: ref.Name, Partitions: replica.UseDefault, ReplicationFactor: replica.UseDefault})
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	refusals := map[string]error{}
+	for i, outcome := range c.replicas.CreateTopics(missing, false) {
+		if outcome.Err == nil || errors.Is(outcome.Err, kerr.TopicAlreadyExists) {
+			continue
+		}
+		// The answer has no room for a message, so the log is the only place for one.
+		if c.warnings.Allow() {
+			c.logger.Warn("cannot create a topic that a client asked for", "topic", missing[i].Name, "error", explain(outcome.Err))
+		}
+		if kafkaErr, coded := errors.AsType[*kerr.Error](outcome.Err); coded && !kafkaErr.Retriable {
+			refusals[missing[i].Name] = outcome.Err
+		}
+	}
+	return refusals
+}
+
+func (c call) topicMetadata(image *metadata.Image, topic metadata.Topic) kmsg.MetadataResponseTopic {
+	answer := kmsg.NewMetadataResponseTopic()
+	answer.Topic, answer.TopicID, answer.IsInternal = &topic.Name, topic.ID, replica.IsInternal(topic.Name)
+	answer.Partitions = make([]kmsg.MetadataResponseTopicPartition, 0, topic.PartitionCount)
+	for status := range c.replicas.Statuses(image, topic, 0) {
+		partition := kmsg.MetadataResponseTopicPartition{
+			Partition: status.Index, Leader: status.Leader, LeaderEpoch: status.LeaderEpoch,
+			Replicas: status.Replicas, ISR: status.ISR, OfflineReplicas: status.Offline,
+		}
+		if status.Leader == replica.NoLeader {
+			partition.ErrorCode = c.code(kerr.LeaderNotAvailable)
+		}
+		answer.Partitions = append(answer.Partitions, partition)
+	}
+	return answer
+}

@@ -1,0 +1,236 @@
+// Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, and 13 names
+// topics by id.
+//
+// Unlike in Kafka, acks=1 waits for the high watermark just as acks=all does, so for the disk unless
+// the topic has durability=page-cache. Transactional batches are refused.
+
+package api
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/wire"
+)
+
+const (
+	// minCommitTimeout is the least time that the disk is given. Clients choose their timeout with
+	// replication in mind, and some send none at acks=1.
+	minCommitTimeout = 10 * time.Second
+	// maxExplainedBytes is the size of reply beyond which errors come without their messages.
+	maxExplainedBytes = 1 << 20
+
+	produceStorageErrorVersion = 4
+	produceZstdVersion         = 7
+)
+
+var (
+	errBadAcks       = fmt.Errorf("%w: acks must be 0, 1 or -1 (all)", kerr.InvalidRequiredAcks)
+	errInternalTopic = fmt.Errorf("%w: only the broker writes to internal topics", kerr.InvalidTopicException)
+	errOldForZstd    = fmt.Errorf("%w: zstd needs Produce version 7", kerr.UnsupportedCompressionType)
+	errTransactional = fmt.Errorf("%w: this broker does not support transactions", kerr.InvalidTxnState)
+)
+
+// production is a Produce request on its way. Its batches are appended at once, straight from the
+// socket's buffer, and its reply is written as if their commits will succeed. It then stays with
+// the reply, as its wire.Pending, to wait for them and to correct the reply if one fails.
+type production struct {
+	call
+	acks    int16
+	timeout time.Duration
+	// topics and batches point into the request, and are emptied before it is released.
+	topics  []topicEntry
+	batches []producedBatch
+	// writes[committed:] may still be waiting for the disk.
+	writes    []pendingWrite
+	committed int
+	// failure is an error that some partition was given.
+	failure error
+}
+
+type producedBatch struct {
+	partition int32
+	bytes     []byte
+}
+
+type pendingWrite struct {
+	replica.Write
+	// outcomeAt is the position in the reply of the error code, which the offset and time follow.
+	outcomeAt int
+}
+
+var productions = sync.Pool{New: func() any { return new(production) }}
+
+func (c call) produce(_ context.Context, body []byte, reply *wire.Reply) error {
+	p := productions.Get().(*production)
+	p.call = c
+	// The whole request is decoded first, so that a malformed one appends nothing.
+	if !p.decode(body) {
+		p.release()
+		return errMalformed
+	}
+	out := c.encoder(reply)
+	out.length(len(p.topics))
+	batches := p.batches
+	for _, topic := range p.topics {
+		out.topic(topic)
+		p.appendTopic(out, c.lookUp(topic), batches[:topic.partitions])
+		out.noTags()
+		batches = batches[topic.partitions:]
+	}
+	out.int32(0) // throttle time
+	out.noTags()
+	p.topics, p.batches = emptied(p.topics), emptied(p.batches)
+	reply.Pending, reply.Omit = p, p.acks == 0
+	return nil
+}
+
+func (p *production) decode(body []byte) bool {
+	in := p.decoder(body)
+	in.skipNullableString() // transactional id
+	p.acks = in.Int16()
+	p.timeout = max(time.Duration(in.Int32())*time.Millisecond, minCommitTimeout)
+	for topics := in.count(); topics > 0 && in.Ok(); topics-- {
+		topic := in.topic()
+		p.topics = append(p.topics, topic)
+		for i := 0; i < topic.partitions && in.Ok(); i++ {
+			p.batches = append(p.batches, producedBatch{partition: in.Int32(), bytes: in.nullableBytes()})
+			in.skipTags()
+		}
+		in.skipTags()
+	}
+	in.skipTags()
+	return in.Ok()
+}
+
+func (p *production) appendTopic(out encoder, topic replica.Topic, batches []producedBatch) {
+	var appendedBytes, appendedRecords int64
+	for _, produced := range batches {
+		out.int32(produced.partition)
+		write, startOffset, err := p.appendBatch(&topic, produced)
+		if err != nil {
+			p.failure = err
+			write.FirstOffset, write.AppendTime = -1, -1
+		} else {
+			p.writes = append(p.writes, pendingWrite{Write: write, outcomeAt: len(out.Bytes)})
+		}
+		if err == nil && !write.Duplicate {
+			appendedBytes += int64(len(produced.bytes))
+			appendedRecords += write.NextOffset - write.FirstOffset
+		}
+		out.int16(p.codeSince(produceStorageErrorVersion, err))
+		out.int64(write.FirstOffset)
+		out.int64(write.AppendTime)
+		if p.version >= 5 {
+			out.int64(startOffset)
+		}
+		if p.version >= 8 {
+			encodeExplanation(out, err)
+		}
+		out.noTags()
+	}
+	if appendedBytes > 0 {
+		p.metrics.producedBytes.WithLabelValues(topic.Name).Add(float64(appendedBytes))
+		p.metrics.producedRecords.WithLabelValues(topic.Name).Add(float64(appendedRecords))
+	}
+}
+
+// appendBatch returns the log's start offset after an error too, or -1 if it did not reach a log.
+func (p *production) appendBatch(topic *replica.Topic, produced producedBatch) (replica.Write, int64, error) {
+	partition, err := topic.Partition(produced.partition, replica.NoEpoch)
+	if err == nil {
+		err = p.admit(topic, produced.bytes)
+	}
+	if err != nil {
+		return replica.Write{}, -1, err
+	}
+	write, err := partition.Append(produced.bytes)
+	return write, partition.Log.Offsets().Start, err
+}
+
+// admit makes the checks that depend on the request. The log checks the batch itself.
+func (p *production) admit(topic *replica.Topic, bytes []byte) error {
+	_, hasHeader := batch.Peek(bytes)
+	switch {
+	case hasHeader && p.version < produceZstdVersion && batch.Batch(bytes).Codec() == batch.Zstd:
+		return errOldForZstd
+	case p.acks < -1 || p.acks > 1:
+		return errBadAcks
+	case replica.IsInternal(topic.Name):
+		return errInternalTopic
+	case hasHeader && batch.Batch(bytes).IsTransactional():
+		// Nothing could end the transaction, and it would hold read_committed consumers up for ever.
+		return errTransactional
+	}
+	return nil
+}
+
+// encodeExplanation writes the records at fault and the error's message.
+func encodeExplanation(out encoder, err error) {
+	if err == nil || len(out.Bytes) > maxExplainedBytes {
+		out.length(0)
+		out.nullableString(nil)
+		return
+	}
+	var records []batch.RecordError
+	if recordsErr, ok := errors.AsType[*batch.RecordsError](err); ok {
+		records = recordsErr.Records
+	}
+	out.length(len(records))
+	for _, record := range records {
+		out.int32(record.Index)
+		out.nullableString(&record.Message)
+		out.noTags()
+	}
+	out.nullableString(new(explain(err)))
+}
+
+// Ready implements wire.Pending.
+func (p *production) Ready() bool {
+	for p.committed < len(p.writes) && p.writes[p.committed].Committed() {
+		p.committed++
+	}
+	return p.committed == len(p.writes)
+}
+
+// Finish implements wire.Pending. It runs at acks=0 too, since it is what starts the commit.
+func (p *production) Finish(ctx context.Context, reply *wire.Reply) error {
+	defer p.release()
+	if !p.Ready() {
+		p.commit(ctx, reply)
+	}
+	p.done()
+	if p.acks == 0 && p.failure != nil {
+		// With no reply to carry the error, a closed connection tells the client to refresh its metadata.
+		return fmt.Errorf("a Produce with acks=0 failed: %w", p.failure)
+	}
+	return nil
+}
+
+func (p *production) commit(ctx context.Context, reply *wire.Reply) {
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
+	defer cancel()
+	for _, write := range p.writes[p.committed:] {
+		if err := write.Commit(ctx); err != nil {
+			p.failure = err
+			const unknown = ^uint64(0) // -1
+			outcome := reply.Bytes[write.outcomeAt:]
+			binary.BigEndian.PutUint16(outcome, uint16(p.codeSince(produceStorageErrorVersion, err)))
+			binary.BigEndian.PutUint64(outcome[2:], unknown)
+			binary.BigEndian.PutUint64(outcome[10:], unknown)
+		}
+	}
+}
+
+func (p *production) release() {
+	*p = production{topics: emptied(p.topics), batches: emptied(p.batches), writes: emptied(p.writes)}
+	productions.Put(p)
+}

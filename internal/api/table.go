@@ -1,0 +1,110 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/wire"
+)
+
+// Limits on the size of a request. socket.request.max.bytes applies as well.
+const (
+	// fixedBytes is for requests that hold a few strings at most.
+	fixedBytes = 128 << 10
+	// listBytes and fetchBytes let a request name every partition that a broker can have.
+	listBytes  = 4 << 20
+	fetchBytes = 8 << 20
+	anyBytes   = math.MaxInt32
+)
+
+// row describes one kind of request.
+type row struct {
+	key                    kmsg.Key
+	minVersion, maxVersion int16
+	maxBytes               int
+	serve                  serveFunc
+}
+
+// serveFunc appends the answer to reply. An error closes the connection.
+type serveFunc func(c call, ctx context.Context, body []byte, reply *wire.Reply) error
+
+// table lists every request that is served, in order of key. Dispatch, the answer to ApiVersions
+// and the list in docs/protocol.md all come from it.
+func table() []row {
+	return []row{
+		{kmsg.Produce, 3, 13, anyBytes, call.produce},
+		{kmsg.Fetch, 4, 18, fetchBytes, call.fetch},
+		{kmsg.ListOffsets, 1, 11, listBytes, decoded(call.listOffsets)},
+		{kmsg.Metadata, 0, 13, listBytes, decoded(call.metadata)},
+		{kmsg.FindCoordinator, 0, 6, fixedBytes, decoded(call.findCoordinator)},
+		{kmsg.ApiVersions, 0, 5, fixedBytes, call.negotiate},
+		{kmsg.CreateTopics, 2, 7, listBytes, decoded(call.createTopics)},
+		{kmsg.DeleteTopics, 1, 6, listBytes, decoded(call.deleteTopics)},
+		{kmsg.DeleteRecords, 0, 2, listBytes, decoded(call.deleteRecords)},
+		{kmsg.InitProducerID, 0, 5, fixedBytes, decoded(call.initProducerID)},
+		{kmsg.OffsetForLeaderEpoch, 2, 4, listBytes, decoded(call.offsetForLeaderEpoch)},
+		{kmsg.DescribeConfigs, 1, 4, listBytes, decoded(call.describeConfigs)},
+		{kmsg.AlterConfigs, 0, 2, listBytes, decoded(call.alterConfigs)},
+		{kmsg.AlterReplicaLogDirs, 1, 2, listBytes, decoded(call.alterReplicaLogDirs)},
+		{kmsg.DescribeLogDirs, 1, 5, listBytes, decoded(call.describeLogDirs)},
+		{kmsg.CreatePartitions, 0, 3, listBytes, decoded(call.createPartitions)},
+		{kmsg.IncrementalAlterConfigs, 0, 1, listBytes, decoded(call.incrementalAlterConfigs)},
+		{kmsg.AlterPartitionAssignments, 0, 1, listBytes, decoded(call.alterPartitionReassignments)},
+		{kmsg.ListPartitionReassignments, 0, 0, listBytes, decoded(call.listPartitionReassignments)},
+		{kmsg.DescribeCluster, 0, 2, fixedBytes, decoded(call.describeCluster)},
+		{kmsg.DescribeProducers, 0, 0, listBytes, decoded(call.describeProducers)},
+		{kmsg.DescribeTopicPartitions, 0, 0, listBytes, decoded(call.describeTopicPartitions)},
+	}
+}
+
+// name is Kafka's, from which kmsg's differs here and there.
+func (r row) name() string {
+	return strings.NewReplacer("ID", "Id", "Assignments", "Reassignments").Replace(r.key.Name())
+}
+
+func (r row) serves(version int16) bool { return r.minVersion <= version && version <= r.maxVersion }
+
+// firstFlexible returns the first version with compact lengths and tagged fields.
+func (r row) firstFlexible() int16 {
+	request := r.key.Request()
+	for version := range r.maxVersion + 1 {
+		if request.SetVersion(version); request.IsFlexible() {
+			return version
+		}
+	}
+	return math.MaxInt16
+}
+
+// decoded serves a request through kmsg. Its strings are copies, which answer may keep.
+func decoded[Request kmsg.Request, Response kmsg.Response](answer func(call, Request) Response) serveFunc {
+	return func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
+		if len(body) > largeRequestBytes {
+			select {
+			case c.largeRequests <- struct{}{}:
+				defer func() { <-c.largeRequests }()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		request := c.route.key.Request().(Request)
+		request.SetVersion(c.version)
+		if err := request.ReadFrom(body); err != nil {
+			return errMalformed
+		}
+		return encode(reply, answer(c, request), c.version)
+	}
+}
+
+func encode(reply *wire.Reply, response kmsg.Response, version int16) error {
+	response.SetVersion(version)
+	encoded := response.AppendTo(reply.Bytes)
+	if encoded == nil {
+		return errors.New("the answer would hold a string that is too long for its field")
+	}
+	reply.Bytes = encoded
+	return nil
+}

@@ -1,0 +1,143 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+// NoEpoch is the leader epoch of a client that does not know one.
+const NoEpoch int32 = -1
+
+var (
+	errNotPlaced = errors.New("its directory could not be created yet")
+	errLost      = errors.New("its directory is missing: restore it and restart, or delete the topic")
+)
+
+// IsInternal reports whether a topic is one that only the broker may write to.
+func IsInternal(topic string) bool {
+	return topic == "__consumer_offsets" || topic == "__transaction_state" || topic == "__share_group_state"
+}
+
+// Topic is the result of looking a topic up. If there is no such topic, Partition says so.
+type Topic struct {
+	metadata.Topic
+	manager *Manager
+	image   *metadata.Image
+	err     error
+}
+
+// Topic looks a topic up by name, which it does not keep.
+func (m *Manager) Topic(name string) Topic {
+	image := m.Image()
+	if topic, found := image.Topic(name); found {
+		return Topic{Topic: topic, manager: m, image: image}
+	}
+	return Topic{err: kerr.UnknownTopicOrPartition}
+}
+
+// TopicByID looks a topic up by id.
+func (m *Manager) TopicByID(id metadata.TopicID) Topic {
+	image := m.Image()
+	if topic, found := image.TopicByID(id); found {
+		return Topic{Topic: topic, manager: m, image: image}
+	}
+	return Topic{err: kerr.UnknownTopicID}
+}
+
+// Partition is a partition that this broker leads. Look it up for each request: moving it to
+// another directory replaces its log.
+type Partition struct {
+	Topic       string
+	Log         *log.Log
+	LeaderEpoch int32
+}
+
+// Partition returns a partition that is online, for a client that believes it to be at
+// currentEpoch, which may be NoEpoch.
+func (t *Topic) Partition(index, currentEpoch int32) (Partition, error) {
+	if t.err != nil {
+		return Partition{}, t.err
+	}
+	state, found := t.image.Partition(t.ID, index)
+	if !found {
+		return Partition{}, kerr.UnknownTopicOrPartition
+	}
+	partition, err := t.manager.open(t.Topic, state)
+	switch {
+	case err != nil:
+		return Partition{}, err
+	case currentEpoch == NoEpoch || currentEpoch == state.LeaderEpoch:
+		return partition, nil
+	case currentEpoch < state.LeaderEpoch:
+		return Partition{}, kerr.FencedLeaderEpoch
+	default:
+		return Partition{}, kerr.UnknownLeaderEpoch
+	}
+}
+
+func (m *Manager) open(topic metadata.Topic, state metadata.Partition) (Partition, error) {
+	id := logmanager.Partition{Topic: topic.Name, Index: state.Index}
+	if !state.IsPlacedOn(m.nodeID) {
+		return Partition{}, fmt.Errorf("%s is offline: %w", id, errNotPlaced)
+	}
+	partitionLog, err := m.logs.Log(id)
+	if err == nil && partitionLog.TopicID() == topic.ID {
+		return Partition{Topic: topic.Name, Log: partitionLog, LeaderEpoch: state.LeaderEpoch}, nil
+	}
+	// The caller's image may be from just before the topic was deleted, and perhaps created again.
+	if _, exists := m.Image().TopicByID(topic.ID); !exists {
+		return Partition{}, kerr.UnknownTopicOrPartition
+	}
+	if err == nil || errors.Is(err, logmanager.ErrUnknownPartition) {
+		err = errLost
+	}
+	return Partition{}, fmt.Errorf("%s is offline: %w", id, err)
+}
+
+// Move starts moving a partition to another log directory.
+func (t *Topic) Move(index int32, dir string) error {
+	if _, err := t.Partition(index, NoEpoch); err != nil {
+		return err
+	}
+	return t.manager.logs.Move(logmanager.Partition{Topic: t.Name, Index: index}, dir)
+}
+
+// EpochEnd is where a leader epoch ends: at the first offset of a later one, or at the log's end.
+type EpochEnd struct {
+	Epoch  int32
+	Offset int64
+}
+
+// EpochEnd returns the end of the last epoch that is not after the given one. Both fields are -1 if
+// that is unknown.
+func (p Partition) EpochEnd(epoch int32) EpochEnd {
+	found, offset := p.Log.EpochEnd(epoch)
+	return EpochEnd{Epoch: found, Offset: offset}
+}
+
+// Write is a batch that has been appended and may not be acknowledged until Commit returns.
+type Write struct {
+	log.Appended
+	log *log.Log
+}
+
+// Append validates and appends a client's batch, which it modifies but does not keep. The caller
+// must call Commit on the result, best after appending to all partitions of a request.
+func (p Partition) Append(batch []byte) (Write, error) {
+	appended, err := p.Log.Append(batch)
+	return Write{Appended: appended, log: p.Log}, err
+}
+
+// Committed reports whether Commit would succeed at once.
+func (w Write) Committed() bool { return w.log.Committed(w.NextOffset) }
+
+// Commit waits until the batch is below the high watermark, whatever acks the client asked for. For
+// a duplicate that is the original batch, which may still be on its way to the disk.
+func (w Write) Commit(ctx context.Context) error { return w.log.Commit(ctx, w.NextOffset) }

@@ -1,0 +1,164 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+// Scope is what a set of overrides belongs to: Topic or, if that is empty, the broker Node, which
+// may be metadata.ClusterDefault.
+type Scope struct {
+	Topic string
+	Node  int32
+}
+
+// Alteration changes the overrides of one scope.
+type Alteration struct {
+	Scope Scope
+	// Replace drops all the overrides before making the changes.
+	Replace bool
+	Changes []config.Change
+}
+
+// Layers returns the settings that lie under every topic's own.
+func (m *Manager) Layers(image *metadata.Image) config.Layers {
+	return config.Layers{
+		Static:         m.settings,
+		ClusterDefault: image.BrokerSettings(metadata.ClusterDefault),
+		Dynamic:        image.BrokerSettings(m.nodeID),
+	}
+}
+
+// DescribeSettings lists the settings of a scope.
+func (m *Manager) DescribeSettings(image *metadata.Image, scope Scope) ([]config.Entry, error) {
+	layers := m.Layers(image)
+	switch {
+	case scope.Topic != "":
+		topic, err := existingTopic(image, scope.Topic)
+		if err != nil {
+			return nil, err
+		}
+		return layers.DescribeTopic(topic.Settings), nil
+	case scope.Node == metadata.ClusterDefault:
+		return layers.DescribeClusterDefault(), nil
+	}
+	return layers.DescribeBroker(), nil
+}
+
+// AlterSettings returns an outcome for each alteration. Those without an error are durable and in
+// effect, unless validateOnly is set.
+func (m *Manager) AlterSettings(alterations []Alteration, validateOnly bool) []Outcome {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	plan := m.newPlan()
+	for _, alteration := range alterations {
+		if alteration.Scope.Topic != "" {
+			edit, err := m.planTopicSettings(plan.image, alteration)
+			plan.add(edit.TopicID, edit, err)
+		} else {
+			edit, err := m.planBrokerSettings(plan.image, alteration)
+			plan.add(metadata.TopicID{}, edit, err)
+		}
+	}
+	if validateOnly {
+		return plan.outcomes
+	}
+	defer m.publish()
+	image, err := m.store.Commit(plan.edits...)
+	if err != nil {
+		return failAll(plan.outcomes, err)
+	}
+	affected := plan.topics
+	for i, outcome := range plan.outcomes {
+		switch scope := alterations[i].Scope; {
+		case outcome.Err != nil:
+		case scope.Topic != "":
+			m.logger.Info("changed a topic's settings", "topic", scope.Topic, "overrides", outcome.Topic.Settings)
+		default:
+			m.logger.Info("changed the defaults for topics", "broker", scope.Node, "overrides", image.BrokerSettings(scope.Node))
+			affected = slices.Collect(image.Topics())
+		}
+	}
+	if err := m.configure(image, affected); err != nil {
+		m.logger.Error("some partitions keep their old settings until the next start", "error", err)
+	}
+	return plan.outcomes
+}
+
+func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration) (edit metadata.SetTopicSettings, err error) {
+	topic, err := existingTopic(image, alteration.Scope.Topic)
+	if err != nil {
+		return edit, err
+	}
+	if alteration.Replace {
+		topic.Settings = nil
+	}
+	layers := m.Layers(image)
+	edit.TopicID = topic.ID
+	if edit.Settings, err = layers.AlterTopic(topic.Settings, alteration.Changes); err != nil {
+		return edit, err
+	}
+	_, err = layers.LogConfig(edit.Settings)
+	return edit, err
+}
+
+// planBrokerSettings refuses defaults that contradict any topic's own settings, since they would
+// stop the next start.
+func (m *Manager) planBrokerSettings(image *metadata.Image, alteration Alteration) (edit metadata.SetBrokerSettings, err error) {
+	edit.Node = alteration.Scope.Node
+	if !alteration.Replace {
+		edit.Settings = image.BrokerSettings(edit.Node)
+	}
+	if edit.Settings, err = m.Layers(image).AlterBroker(edit.Settings, alteration.Changes); err != nil {
+		return edit, err
+	}
+	next, err := image.Apply(edit)
+	if err != nil {
+		return edit, err
+	}
+	if err := m.Layers(next).ValidateDynamic(); err != nil {
+		return edit, err
+	}
+	_, err = logConfigs(m.Layers(next), slices.Collect(next.Topics()))
+	return edit, err
+}
+
+// configure gives the topics' logs the settings that image implies. An offline partition is left
+// out: it gets them when it is next loaded or placed.
+func (m *Manager) configure(image *metadata.Image, topics []metadata.Topic) error {
+	configs, err := logConfigs(m.Layers(image), topics)
+	if err != nil {
+		return err
+	}
+	for _, topic := range topics {
+		for state := range image.Partitions(topic.ID) {
+			if _, offline := m.open(topic, state); offline == nil {
+				err = errors.Join(err, m.logs.SetConfig(logmanager.Partition{Topic: topic.Name, Index: state.Index}, configs[topic.ID]))
+			}
+		}
+	}
+	return err
+}
+
+func logConfigs(layers config.Layers, topics []metadata.Topic) (map[metadata.TopicID]log.Config, error) {
+	// Most topics override nothing.
+	inherited, err := layers.LogConfig(nil)
+	if err != nil {
+		return nil, err
+	}
+	configs := make(map[metadata.TopicID]log.Config, len(topics))
+	for _, topic := range topics {
+		if len(topic.Settings) == 0 {
+			configs[topic.ID] = inherited
+		} else if configs[topic.ID], err = layers.LogConfig(topic.Settings); err != nil {
+			return nil, fmt.Errorf("the broker's settings do not fit those of topic %q: %w", topic.Name, err)
+		}
+	}
+	return configs, nil
+}
