@@ -1,0 +1,195 @@
+// Package broker runs a Cordwood broker inside a program or a test.
+//
+// Brokers share nothing but the process, so any number can run side by side, each with its own
+// directories and ports.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/cordwood/cordwood/internal/api"
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/console"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/version"
+	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/internal/wire"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+// Broker is a running broker. It is safe for concurrent use.
+type Broker struct {
+	settings *config.Broker
+	logger   *slog.Logger
+	metrics  *prometheus.Registry
+	health   health
+
+	// The parts, in the order in which they start. After a failed start the later ones are nil.
+	listeners []wire.Listener
+	httpAddr  string
+	console   *console.Server
+	logs      *logmanager.Manager
+	store     *metadata.Store
+	server    *wire.Server
+
+	closeOnce sync.Once
+	closeErr  error
+	closed    chan struct{}
+}
+
+// Start recovers the log directories, creating them if need be, and returns once clients are being
+// served. Ending ctx abandons the start, and has no effect afterwards. After an error nothing is left
+// running or locked.
+func Start(ctx context.Context, options Options) (*Broker, error) {
+	began := time.Now()
+	settings, err := options.settings()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{
+		settings: settings,
+		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		metrics:  prometheus.NewRegistry(),
+		closed:   make(chan struct{}),
+	}
+	b.metrics.MustRegister(&b.health)
+	if err := b.start(ctx, options); err != nil {
+		return nil, errors.Join(err, b.stop())
+	}
+	b.logger.Info("serving", "listen", b.listenAddrs(), "http", cmp.Or(b.httpAddr, "off"),
+		"dirs", strings.Join(settings.Storage.Dirs, ","), "node", settings.NodeID,
+		"version", version.String(), "took", time.Since(began).Round(10*time.Microsecond))
+	return b, nil
+}
+
+// start binds the ports first: a taken one is then found before any file is touched, and clients
+// that come during recovery wait in the kernel's queue instead of backing off.
+func (b *Broker) start(ctx context.Context, options Options) error {
+	for _, listener := range b.settings.Listeners {
+		socket, err := listen(ctx, listener.Bind.String(), "--listen or the listeners setting")
+		if err != nil {
+			return err
+		}
+		b.listeners = append(b.listeners, wire.Listener{Name: listener.Name, Socket: socket})
+	}
+	if options.HTTP != "" {
+		socket, err := listen(ctx, options.HTTP, "--http, which also takes off")
+		if err != nil {
+			return err
+		}
+		b.httpAddr = socket.Addr().String()
+		b.console = console.Serve(socket, console.Options{Status: b.health.status, Metrics: b.metrics, Logger: b.logger})
+	}
+	replicas, err := b.openStorage(ctx, options.FS)
+	if err != nil {
+		return explainStorage(err)
+	}
+	handler := api.New(api.Options{Replicas: replicas, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
+	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
+	b.server = wire.Serve(handler, b.listeners, wire.Options{
+		MaxRequestBytes:     b.settings.SocketRequestMaxBytes,
+		MemoryBytes:         b.settings.QueuedMaxRequestBytes,
+		MaxConnections:      b.settings.MaxConnections,
+		MaxConnectionsPerIP: b.settings.MaxConnectionsPerIP,
+		IdleTimeout:         b.settings.ConnectionsMaxIdle,
+		Logger:              b.logger,
+		Metrics:             b.metrics,
+	})
+	return nil
+}
+
+func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manager, err error) {
+	options := b.settings.Storage
+	options.Logger, options.Metrics, options.FS = b.logger, b.metrics, fsys
+	if b.logs, err = logmanager.Open(options); err != nil {
+		return nil, err
+	}
+	// Not earlier, so that a start that fails for an everyday reason prints that reason alone.
+	b.settings.Warn(b.logger)
+	b.settings.SetNodeID(b.logs.NodeID())
+
+	b.store, err = metadata.Open(metadata.Options{
+		Dirs: options.Dirs, ReleaseReserve: b.logs.ReleaseReserve, Logger: b.logger, FS: fsys,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return replica.Open(ctx, replica.Options{Logs: b.logs, Store: b.store, Settings: b.settings, Logger: b.logger})
+}
+
+// Addr returns the HOST:PORT of the first listener, for a client to bootstrap from.
+func (b *Broker) Addr() string { return b.listeners[0].Socket.Addr().String() }
+
+// HTTPAddr returns the HOST:PORT of the HTTP server, or "" if there is none.
+func (b *Broker) HTTPAddr() string { return b.httpAddr }
+
+func (b *Broker) listenAddrs() string {
+	addrs := make([]string, len(b.listeners))
+	for i, listener := range b.listeners {
+		addrs[i] = listener.Socket.Addr().String()
+	}
+	return strings.Join(addrs, ",")
+}
+
+// Wait returns nil when ctx ends or the broker is closed. It returns an error sooner if every log
+// directory fails, since the broker can then serve nothing. Close is needed either way.
+func (b *Broker) Wait(ctx context.Context) error {
+	select {
+	case <-b.logs.Failed():
+		return fmt.Errorf("every log directory has failed: %s; repair the disk and start again",
+			strings.Join(describeOffline(b.logs), "; "))
+	case <-ctx.Done():
+	case <-b.closed:
+	}
+	return nil
+}
+
+// Close lets the requests in progress finish, makes everything durable, and frees the ports and the
+// directories. After an error the next start recovers as from a crash. Later calls return the same
+// result.
+func (b *Broker) Close() error {
+	b.closeOnce.Do(func() {
+		began := time.Now()
+		if b.closeErr = b.stop(); b.closeErr == nil {
+			b.logger.Info("stopped", "took", time.Since(began).Round(10*time.Microsecond))
+		}
+		close(b.closed)
+	})
+	return b.closeErr
+}
+
+// stop undoes as much of start as was done. The store goes before the logs, which hold the lock on
+// its directory.
+func (b *Broker) stop() error {
+	b.health.stopping.Store(true)
+	if b.server != nil {
+		b.server.Close()
+	}
+	var errs []error
+	for _, listener := range b.listeners {
+		if err := listener.Socket.Close(); !errors.Is(err, net.ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	if b.store != nil {
+		errs = append(errs, b.store.Close())
+	}
+	if b.logs != nil {
+		errs = append(errs, b.logs.Close())
+	}
+	if b.console != nil {
+		errs = append(errs, b.console.Close())
+	}
+	return errors.Join(errs...)
+}

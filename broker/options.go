@@ -1,0 +1,66 @@
+package broker
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"strconv"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/vfs"
+)
+
+// Options configures a Broker. The zero value serves ./data on 127.0.0.1:9092, without HTTP or
+// logging. Where fields give the same setting, the earlier one wins.
+type Options struct {
+	// DataDir is short for the setting log.dirs.
+	DataDir string
+	// Listen is short for the setting listeners=PLAINTEXT://HOST:PORT. Port 0 picks a free one.
+	Listen string
+	// Settings holds broker settings under Kafka's names.
+	Settings map[string]string
+	// Environment holds NAME=VALUE entries, as from os.Environ. Those that start with KAFKA_ are read
+	// as Kafka's container image reads them.
+	Environment []string
+	// ConfigFile is the path of a server.properties.
+	ConfigFile string
+
+	// HTTP is the HOST:PORT of /metrics, /healthz and /readyz, or empty for none.
+	HTTP   string
+	Logger *slog.Logger
+
+	// FS replaces the disk in this module's tests.
+	FS vfs.FS
+}
+
+func (o Options) settings() (*config.Broker, error) {
+	overrides := map[string]string{}
+	maps.Copy(overrides, o.Settings)
+	if o.DataDir != "" {
+		overrides["log.dirs"] = o.DataDir
+	}
+	if o.Listen != "" {
+		if err := checkAddress(o.Listen); err != nil {
+			return nil, err
+		}
+		overrides["listeners"] = "PLAINTEXT://" + o.Listen
+	}
+	if o.HTTP != "" {
+		if err := checkAddress(o.HTTP); err != nil {
+			return nil, err
+		}
+	}
+	return config.Load(config.Sources{File: o.ConfigFile, Environment: o.Environment, Overrides: overrides})
+}
+
+func checkAddress(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot listen on %q: write HOST:PORT, or :PORT for every interface", address)
+	}
+	return nil
+}

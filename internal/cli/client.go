@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// allPartitions is the default of --partition.
+const allPartitions = -1
+
+// clientOptions are the flags of every command that talks to a broker.
+type clientOptions struct {
+	bootstrap string
+	timeout   time.Duration
+}
+
+func (o *clientOptions) addFlags(cmd *cobra.Command) {
+	flags := cmd.PersistentFlags()
+	flags.StringVarP(&o.bootstrap, "bootstrap-server", "b", "localhost:9092", "the broker's `HOST:PORT`")
+	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long to wait for the broker to answer")
+}
+
+// connect returns a client that has reached a broker once. Left alone, a client would retry a wrong
+// address in silence.
+func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Client, error) {
+	if o.timeout < time.Second {
+		return nil, usagef("--timeout must be at least 1s")
+	}
+	client, err := kgo.NewClient(append([]kgo.Opt{
+		kgo.SeedBrokers(strings.Split(o.bootstrap, ",")...),
+		kgo.ClientID("cordwood-cli"),
+		kgo.DisableClientMetrics(),
+		kgo.RetryTimeout(o.timeout / 4),
+		kgo.MetadataMinAge(100 * time.Millisecond),
+	}, extra...)...)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	if err := client.Ping(ctx); err != nil {
+		client.Close()
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			err = errno
+		}
+		return nil, fmt.Errorf("cannot reach a broker at %s: %w; start one with \"broker serve\", or give its address with -b",
+			o.bootstrap, err)
+	}
+	return client, nil
+}
+
+// administer runs a short exchange with the broker, within the timeout.
+func (o *clientOptions) administer(cmd *cobra.Command, exchange func(context.Context, *kadm.Client) error) error {
+	client, err := o.connect(cmd.Context())
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
+	defer cancel()
+	admin := kadm.NewClient(client)
+	admin.SetTimeoutMillis(int32(min(o.timeout, time.Hour).Milliseconds()))
+	return exchange(ctx, admin)
+}
+
+// refusal words a broker's error. The broker's own message says more than the text of the code.
+func refusal(action string, err error, message string) error {
+	code, isKafkas := errors.AsType[*kerr.Error](err)
+	switch {
+	case err == nil:
+		return nil
+	case isKafkas && message != "":
+		return fmt.Errorf("cannot %s: %s (%s)", action, strings.TrimSuffix(message, "."), code.Message)
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return fmt.Errorf("cannot %s: there is no such topic (%s)", action, code.Message)
+	}
+	return fmt.Errorf("cannot %s: %w", action, err)
+}
+
+// lookUpTopic returns a topic that exists and has the given partition, which may be allPartitions.
+func lookUpTopic(ctx context.Context, admin *kadm.Client, name string, partition int32) (kadm.TopicDetail, error) {
+	topics, err := admin.ListTopicsWithInternal(ctx, name)
+	if err == nil {
+		err = topics[name].Err
+	}
+	if err != nil {
+		return kadm.TopicDetail{}, refusal(fmt.Sprintf("find topic %q", name), err, "")
+	}
+	topic := topics[name]
+	if _, found := topic.Partitions[partition]; !found && partition != allPartitions {
+		return topic, fmt.Errorf("topic %q has no partition %d; its last is %d", name, partition, len(topic.Partitions)-1)
+	}
+	return topic, nil
+}
+
+// span holds a partition's first offset and the one after its last.
+type span struct {
+	start, end int64
+	err        error
+}
+
+// listSpans returns a span for each partition of a topic, in order.
+func listSpans(ctx context.Context, admin *kadm.Client, topic kadm.TopicDetail) []span {
+	starts, startErr := admin.ListStartOffsets(ctx, topic.Topic)
+	ends, endErr := admin.ListEndOffsets(ctx, topic.Topic)
+	spans := make([]span, len(topic.Partitions))
+	for _, partition := range topic.Partitions.Sorted() {
+		start, hasStart := starts.Lookup(topic.Topic, partition.Partition)
+		end, hasEnd := ends.Lookup(topic.Topic, partition.Partition)
+		err := cmp.Or(partition.Err, start.Err, end.Err)
+		if !hasStart || !hasEnd {
+			err = cmp.Or(err, startErr, endErr, error(kerr.LeaderNotAvailable))
+		}
+		spans[partition.Partition] = span{start: start.Offset, end: end.Offset, err: err}
+	}
+	return spans
+}

@@ -1,0 +1,130 @@
+// Package cli is the command line of cmd/broker, one file for each subcommand. Commands return
+// errors; only Run prints them and chooses the exit status.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitOK     = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// Run runs one command and returns its exit status: 0 if it worked, 1 if it failed or found
+// problems, and 2 for wrong usage.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker",
+		newServeCommand(),
+		newTopicCommand(),
+		newProduceCommand(),
+		newConsumeCommand(),
+		newVersionCommand(),
+	)
+	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = describeBuild()
+
+	// Cobra's own errors have no type, but they all come before a command starts.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		started = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitOK
+	}
+	message, status := strings.ReplaceAll(err.Error(), "\n", "; "), exitFailed
+	if _, misused := errors.AsType[usageError](err); misused || !started {
+		message, status = fmt.Sprintf("%s (see %s --help)", message, cmd.CommandPath()), exitUsage
+	}
+	_, _ = fmt.Fprintln(stderr, "broker:", message) // There is nowhere else to report to.
+	return status
+}
+
+type usageError struct{ error }
+
+// usagef returns an error that gives exit status 2.
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// newGroup returns a command that only holds others.
+func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
+	group := &cobra.Command{
+		Use:   name,
+		Short: short,
+		Args:  cobra.ArbitraryArgs,
+		// A mistyped command should be reported, not the flags that were meant for it.
+		FParseErrWhitelist:         cobra.FParseErrWhitelist{UnknownFlags: true},
+		SuggestionsMinimumDistance: 2,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				var names []string
+				for _, command := range commands {
+					names = append(names, command.Name())
+				}
+				return usagef("a command is needed: %s", strings.Join(names, ", "))
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return usagef("unknown command %q; did you mean %s?", args[0], near[0])
+			}
+			return usagef("unknown command %q", args[0])
+		},
+	}
+	group.AddCommand(commands...)
+	return group
+}
+
+// wantArgs checks for the named arguments. If the last name ends in "...", it may repeat.
+func wantArgs(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		repeats := len(names) > 0 && strings.HasSuffix(names[len(names)-1], "...")
+		switch {
+		case len(args) < len(names):
+			return usagef("%s is missing", strings.TrimSuffix(names[len(args)], "..."))
+		case len(args) > len(names) && !repeats:
+			return usagef("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}
+
+// parseSettings reads the values of --set. The last value of a key counts.
+func parseSettings(pairs []string) (map[string]string, error) {
+	settings := map[string]string{}
+	for _, pair := range pairs {
+		key, value, found := strings.Cut(pair, "=")
+		if key = strings.TrimSpace(key); !found || key == "" {
+			return nil, usagef("--set takes KEY=VALUE, not %q", pair)
+		}
+		settings[key] = value
+	}
+	return settings, nil
+}
+
+// interruptible returns a context that the first SIGINT or SIGTERM ends. A second one kills the
+// process.
+func interruptible(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func printf(cmd *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), format, args...)
+	return err
+}

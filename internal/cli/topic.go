@@ -1,0 +1,17 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+func newTopicCommand() *cobra.Command {
+	client := new(clientOptions)
+	cmd := newGroup("topic", "Create, list, describe, alter, move and delete topics",
+		newTopicCreateCommand(client),
+		newTopicListCommand(client),
+		newTopicDescribeCommand(client),
+		newTopicAlterCommand(client),
+		newTopicMoveCommand(client),
+		newTopicDeleteCommand(client),
+	)
+	client.addFlags(cmd)
+	return cmd
+}

@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
+)
+
+// brokerDefault, as a count of partitions or replicas, leaves the choice to the broker.
+const brokerDefault = -1
+
+type topicCreateOptions struct {
+	client     *clientOptions
+	partitions int32
+	settings   []string
+}
+
+func newTopicCreateCommand(client *clientOptions) *cobra.Command {
+	options := topicCreateOptions{client: client}
+	cmd := &cobra.Command{
+		Use:     "create TOPIC",
+		Short:   "Create a topic",
+		Example: "  broker topic create prices --partitions 6 --set cleanup.policy=compact",
+		Args:    wantArgs("TOPIC"),
+		RunE:    func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+	}
+	cmd.Flags().Int32Var(&options.partitions, "partitions", 0, "give it `N` partitions (default: the broker's num.partitions)")
+	cmd.Flags().StringArrayVar(&options.settings, "set", nil, "give a topic setting as `KEY=VALUE`; may be repeated")
+	return cmd
+}
+
+func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
+	if !cmd.Flags().Changed("partitions") {
+		o.partitions = brokerDefault
+	} else if o.partitions < 1 {
+		return usagef("--partitions must be at least 1")
+	}
+	settings, err := parseSettings(o.settings)
+	if err != nil {
+		return err
+	}
+	configs := map[string]*string{}
+	for key, value := range settings {
+		configs[key] = &value
+	}
+	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
+		created, err := admin.CreateTopic(ctx, o.partitions, brokerDefault, configs, topic)
+		if err != nil {
+			return refusal(fmt.Sprintf("create topic %q", topic), err, created.ErrMessage)
+		}
+		return printf(cmd, "created %s with %s\n", topic, plural(int64(created.NumPartitions), "partition"))
+	})
+}
+
+func plural(count int64, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
