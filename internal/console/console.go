@@ -117,6 +117,9 @@ func probe(status func() Status, passes func(Phase) bool) http.HandlerFunc {
 func writeLines(w http.ResponseWriter, code int, lines ...string) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
-	_, _ = io.WriteString(w, strings.Join(lines, "\n")+"\n") // It fails only if the client has gone.
+	for _, line := range lines {
+		_, _ = io.WriteString(w, strings.ReplaceAll(line, "\n", "; ")+"\n") // It fails only if the client has gone.
+	}
 }

@@ -1,0 +1,132 @@
+package console
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func serve(t *testing.T, options Options) (*Server, string) {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := Serve(listener, options)
+	t.Cleanup(func() {
+		if err := server.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server, listener.Addr().String()
+}
+
+type reply struct {
+	code   int
+	body   string
+	header http.Header
+}
+
+func request(t *testing.T, method, addr, path string) reply {
+	t.Helper()
+	req, err := http.NewRequestWithContext(t.Context(), method, "http://"+addr+path, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = response.Body.Close() }()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return reply{response.StatusCode, string(body), response.Header}
+}
+
+func TestProbesFollowThePhase(t *testing.T) {
+	var phase atomic.Pointer[Phase]
+	_, addr := serve(t, Options{Status: func() Status { return Status{Phase: *phase.Load()} }})
+	for _, test := range []struct {
+		phase          Phase
+		healthy, ready int
+	}{{Recovering, 200, 503}, {Serving, 200, 200}, {Stopping, 200, 503}, {Failed, 503, 503}} {
+		phase.Store(&test.phase)
+		for path, want := range map[string]int{"/healthz": test.healthy, "/readyz": test.ready} {
+			if got := request(t, http.MethodGet, addr, path); got.code != want || got.body != string(test.phase)+"\n" {
+				t.Errorf("%s while %s: %d %q, want %d", path, test.phase, got.code, got.body, want)
+			}
+		}
+	}
+}
+
+func TestProblemsAreListedAsTextAndFailNoProbe(t *testing.T) {
+	_, addr := serve(t, Options{Status: func() Status {
+		return Status{Phase: Serving, Problems: []string{"/<html> is offline", "two\nlines"}}
+	}})
+	got := request(t, http.MethodGet, addr, "/readyz")
+	if got.code != http.StatusOK || got.body != "serving\n/<html> is offline\ntwo; lines\n" {
+		t.Errorf("got %d %q", got.code, got.body)
+	}
+	if !strings.HasPrefix(got.header.Get("Content-Type"), "text/plain") || got.header.Get("X-Content-Type-Options") != "nosniff" {
+		t.Errorf("a browser could take it for a page: %v", got.header)
+	}
+}
+
+type brokenCollector struct{}
+
+func (brokenCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (brokenCollector) Collect(metrics chan<- prometheus.Metric) {
+	metrics <- prometheus.NewInvalidMetric(prometheus.NewDesc("cordwood_broken", "", nil, nil), io.ErrUnexpectedEOF)
+}
+
+func TestOneBrokenMetricHidesNoOthers(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(brokenCollector{},
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "cordwood_answer"}, func() float64 { return 42 }))
+	_, addr := serve(t, Options{Metrics: registry})
+	got := request(t, http.MethodGet, addr, "/metrics")
+	for _, want := range []string{"\ncordwood_answer 42\n", "\ngo_goroutines "} {
+		if got.code != http.StatusOK || !strings.Contains(got.body, want) {
+			t.Errorf("status %d, and no %q in\n%s", got.code, want, got.body)
+		}
+	}
+}
+
+func TestOtherRequests(t *testing.T) {
+	_, addr := serve(t, Options{})
+	if got := request(t, http.MethodGet, addr, "/"); !strings.Contains(got.body, "/metrics") {
+		t.Errorf("the front page is %q", got.body)
+	}
+	if got := request(t, http.MethodGet, addr, "/debug/pprof/"); got.code != http.StatusNotFound {
+		t.Errorf("an unknown path gave %d", got.code)
+	}
+	if got := request(t, http.MethodPost, addr, "/healthz"); got.code != http.StatusMethodNotAllowed {
+		t.Errorf("a POST gave %d", got.code)
+	}
+}
+
+func TestCloseDropsOpenConnections(t *testing.T) {
+	server, addr := serve(t, Options{})
+	conn, err := net.Dial("tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = conn.Close() }()
+	if err := server.Close(); err != nil {
+		t.Fatal(err)
+	}
+	if n, err := conn.Read(make([]byte, 1)); err == nil {
+		t.Errorf("read %d bytes after Close", n)
+	}
+}
