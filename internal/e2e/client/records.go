@@ -148,6 +148,28 @@ func (c *Conn) FetchOne(topic string, partition int32, offset int64) (Fetched, e
 	return fetched[0], describe(fetched[0].ErrorCode, nil, "fetch from %s-%d at %d", topic, partition, offset)
 }
 
+// ReadAll visits a partition's records from offset to its high watermark. The visitor may keep them.
+func (c *Conn) ReadAll(topic string, partition int32, offset int64, visit func(*kgo.Record)) error {
+	for {
+		fetched, err := c.FetchOne(topic, partition, offset)
+		if err != nil || offset >= fetched.HighWatermark {
+			return err
+		}
+		fetched.RecordBatches = bytes.Clone(fetched.RecordBatches)
+		records, next, err := fetched.Records(offset)
+		if err != nil {
+			return err
+		}
+		if next <= offset {
+			return fmt.Errorf("%s-%d ends at %d, but a consumer cannot get past %d", topic, partition, fetched.HighWatermark, offset)
+		}
+		for _, record := range records {
+			visit(record)
+		}
+		offset = next
+	}
+}
+
 // ReceiveFetch reads the reply to a FetchRequest.
 func (c *Conn) ReceiveFetch() ([]Fetched, error) {
 	var response kmsg.FetchResponse

@@ -126,6 +126,15 @@ func (s *Server) AwaitTopic(topic string, partitions int32) (ends []int64, err e
 	return ends, err
 }
 
+// CreateTopic creates a topic and waits until every partition serves.
+func (s *Server) CreateTopic(name string, partitions int32, settings map[string]string) error {
+	err := s.Await(func(conn *client.Conn) error { return conn.CreateTopic(name, partitions, settings) })
+	if err == nil {
+		_, err = s.AwaitTopic(name, partitions)
+	}
+	return err
+}
+
 // Running reports whether the process has been launched and has not ended.
 func (s *Server) Running() bool {
 	select {

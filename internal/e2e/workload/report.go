@@ -40,6 +40,7 @@ type Report struct {
 	Compacted    atomic.Int64 // Records that the cleaner removed.
 
 	TopicChanges  atomic.Int64
+	Crashes       atomic.Int64 // Under load.
 	CrashedStarts atomic.Int64
 
 	mu       sync.Mutex
@@ -56,6 +57,37 @@ func (r *Report) add(fault Fault, format string, args ...any) {
 	if r.faults[fault]++; r.faults[fault] <= examplesPerFault {
 		r.examples = append(r.examples, fmt.Sprintf(format, args...))
 	}
+}
+
+func (r *Report) counters() []*atomic.Int64 {
+	return []*atomic.Int64{
+		&r.Acknowledged, &r.Tailed, &r.Audited, &r.Resent, &r.Deduplicated, &r.Expired, &r.Trimmed, &r.Compacted,
+		&r.TopicChanges, &r.Crashes, &r.CrashedStarts,
+	}
+}
+
+// Add takes in the counts of another report, whose workload must not be running.
+func (r *Report) Add(other *Report) {
+	for i, counter := range r.counters() {
+		counter.Add(other.counters()[i].Load())
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.faults == nil {
+		r.faults = map[Fault]int64{}
+	}
+	for fault, count := range other.faults {
+		r.faults[fault] += count
+	}
+	if len(r.examples) == 0 {
+		r.examples = other.examples
+	}
+}
+
+// Thorough reports whether consumers, retention, DeleteRecords, the cleaner, topic changes and
+// resending have all had an effect.
+func (r *Report) Thorough() bool {
+	return min(r.Tailed.Load(), r.Expired.Load(), r.Trimmed.Load(), r.Compacted.Load(), r.TopicChanges.Load(), r.Resent.Load()) > 0
 }
 
 // Count returns how often a fault was found.
@@ -83,8 +115,10 @@ func (r *Report) Err() error {
 
 // String sums up the work.
 func (r *Report) String() string {
-	return fmt.Sprintf("records: %d acknowledged, %d tailed, %d audited, %d expired, %d trimmed, %d compacted; "+
-		"batches: %d resent, %d of them recognised; topic changes: %d; further crashes during a start: %d",
+	return fmt.Sprintf("crashes: %d under load, %d more during a start; "+
+		"records: %d acknowledged, %d tailed, %d audited, %d expired, %d trimmed, %d compacted; "+
+		"batches: %d resent, %d of them recognised; topic changes: %d",
+		r.Crashes.Load(), r.CrashedStarts.Load(),
 		r.Acknowledged.Load(), r.Tailed.Load(), r.Audited.Load(), r.Expired.Load(), r.Trimmed.Load(), r.Compacted.Load(),
-		r.Resent.Load(), r.Deduplicated.Load(), r.TopicChanges.Load(), r.CrashedStarts.Load())
+		r.Resent.Load(), r.Deduplicated.Load(), r.TopicChanges.Load())
 }

@@ -84,16 +84,12 @@ func New(broker *server.Server) (*Workload, error) {
 	w.admin.report = &w.Report
 	for _, topic := range w.topics {
 		topic.settings["internal.segment.bytes"] = strconv.Itoa(segmentBytes)
-		err := broker.Await(func(conn *client.Conn) error { return conn.CreateTopic(topic.name, topic.partitions, topic.settings) })
-		if err != nil {
+		if err := broker.CreateTopic(topic.name, topic.partitions, topic.settings); err != nil {
 			return nil, err
 		}
 		for partition := range topic.partitions {
 			topic.ledgers = append(topic.ledgers, newLedger(topic, partition, rand.Uint64(), &w.Report))
 		}
-	}
-	if err := w.awaitTopics(); err != nil {
-		return nil, err
 	}
 	return w, w.ReplaceProducers()
 }
@@ -176,6 +172,7 @@ func (w *Workload) Run(duration time.Duration, crash func() error) error {
 	err = errors.Join(err, crash())
 	w.broker.Kill()
 	running.Wait()
+	w.Report.Crashes.Add(1)
 	return err
 }
 
