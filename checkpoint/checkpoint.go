@@ -48,26 +48,30 @@ func EncodeCleanShutdown(brokerEpoch int64) []byte {
 // appendTableHeader starts a table: a line with the version, then one with the number of rows.
 func appendTableHeader(dst []byte, rows int) []byte { return fmt.Appendf(dst, "0\n%d\n", rows) }
 
+// textOf drops the byte order mark that an editor may have added.
+func textOf(data []byte) string { return strings.TrimPrefix(string(data), "\ufeff") }
+
 // parseTable calls row with the fields of each row. An empty file is a table without rows.
 func parseTable(data []byte, columns int, row func(fields []string) error) error {
-	line, rows := 0, 0
-	for text := range strings.Lines(string(data)) {
+	line, stated, found := 0, 0, 0
+	for text := range strings.Lines(textOf(data)) {
 		line++
 		// Without this, a file cut off within its last number would give a wrong offset.
 		if !strings.HasSuffix(text, "\n") {
 			return malformed(line, errors.New("the line has no end"))
 		}
 		var err error
-		switch text = strings.TrimSpace(text); line {
-		case 1:
+		switch text = strings.TrimSpace(text); {
+		case line == 1:
 			if text != "0" {
 				err = fmt.Errorf("version %.40q is not 0", text)
 			}
-		case 2:
-			if rows, err = strconv.Atoi(text); err != nil {
+		case line == 2:
+			if stated, err = strconv.Atoi(text); err != nil {
 				err = fmt.Errorf("%.40q is not a count of entries", text)
 			}
-		default:
+		case text != "":
+			found++
 			if fields := strings.Fields(text); len(fields) == columns {
 				err = row(fields)
 			} else {
@@ -78,11 +82,11 @@ func parseTable(data []byte, columns int, row func(fields []string) error) error
 			return malformed(line, err)
 		}
 	}
-	if line > 0 && rows != max(line-2, 0) {
-		return malformed(2, fmt.Errorf("it counts %d entries and %d follow", rows, line-2))
-	}
-	if line == 1 {
+	switch {
+	case line == 1:
 		return malformed(2, errors.New("the count of entries is missing"))
+	case stated != found:
+		return malformed(2, fmt.Errorf("it counts %d entries and %d follow", stated, found))
 	}
 	return nil
 }

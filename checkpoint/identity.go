@@ -18,7 +18,7 @@ func EncodePartitionMetadata(topicID [16]byte) []byte {
 // ParsePartitionMetadata returns the topic id, which is never zero. Like Kafka, it accepts later
 // versions that start with the same two lines.
 func ParsePartitionMetadata(data []byte) ([16]byte, error) {
-	first, rest, _ := strings.Cut(string(data), "\n")
+	first, rest, _ := strings.Cut(textOf(data), "\n")
 	second, _, _ := strings.Cut(rest, "\n")
 
 	version, ok := strings.CutPrefix(first, "version:")
@@ -75,7 +75,7 @@ func ParseMeta(data []byte) (Meta, error) {
 
 func parseMeta(data []byte) (m Meta, err error) {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	file, err := loader.LoadBytes(data)
+	file, err := loader.LoadBytes([]byte(textOf(data)))
 	if err != nil {
 		return m, err
 	}

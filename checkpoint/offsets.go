@@ -38,7 +38,11 @@ func ParseOffsets(data []byte) (map[Partition]int64, error) {
 		if err != nil {
 			return err
 		}
-		offsets[Partition{Topic: fields[0], Index: index}], err = parseNumber[int64]("offset", fields[2], -1)
+		p := Partition{Topic: fields[0], Index: index}
+		if _, listed := offsets[p]; listed {
+			return fmt.Errorf("%.300q is listed twice", p)
+		}
+		offsets[p], err = parseNumber[int64]("offset", fields[2], -1)
 		return err
 	})
 	if err != nil {

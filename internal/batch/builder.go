@@ -6,12 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // pendingBytes is how much a Builder gathers before it calls the encoder.
 const pendingBytes = 64 << 10
+
+// pendingBuffer has room for the record that takes a Builder past pendingBytes, unless that is a large one.
+type pendingBuffer [2 * pendingBytes]byte
+
+var pendingBuffers = sync.Pool{New: func() any { return new(pendingBuffer) }}
 
 // Fields are the parts of a header that do not follow from the records. Start from Plain.
 type Fields struct {
@@ -79,6 +85,7 @@ type Builder struct {
 	encoder  encoder // nil until there is something to compress
 	output   bytes.Buffer
 	pending  []byte // records that are not in output yet
+	pooled   *pendingBuffer
 	headers  []byte // scratch space for one record's headers
 	err      error
 }
@@ -86,6 +93,8 @@ type Builder struct {
 // NewBuilder starts a batch.
 func NewBuilder(f Fields) *Builder {
 	b := &Builder{header: f.header(), encoding: encodingOf(f.Codec, f.Levels)}
+	b.pooled = pendingBuffers.Get().(*pendingBuffer)
+	b.pending = b.pooled[:0]
 	b.output.Write(b.header) // Build overwrites it.
 	return b
 }
@@ -121,10 +130,10 @@ func (b *Builder) add(r Record) {
 	}
 	length := 1 + varintBytes(timestampDelta) + varintBytes(offsetDelta) +
 		nullableBytesSize(r.Key) + nullableBytesSize(r.Value) + len(r.headers)
-	out := append(binary.AppendVarint(b.pending, int64(length)), 0)
-	out = binary.AppendVarint(binary.AppendVarint(out, timestampDelta), offsetDelta)
-	out = appendNullableBytes(appendNullableBytes(out, r.Key), r.Value)
-	if b.pending = append(out, r.headers...); len(b.pending) >= pendingBytes {
+	b.pending = append(binary.AppendVarint(b.pending, int64(length)), 0)
+	b.pending = binary.AppendVarint(binary.AppendVarint(b.pending, timestampDelta), offsetDelta)
+	b.pending = appendNullableBytes(appendNullableBytes(b.pending, r.Key), r.Value)
+	if b.pending = append(b.pending, r.headers...); len(b.pending) >= pendingBytes {
 		b.flush()
 	}
 }
@@ -152,7 +161,10 @@ func (b *Builder) Build() (Batch, error) {
 	if b.header.Count() == 0 {
 		return nil, errors.New("a batch needs at least one record")
 	}
-	if b.flush(); b.err == nil && b.encoder != nil {
+	b.flush()
+	pendingBuffers.Put(b.pooled)
+	b.pooled, b.pending = nil, nil
+	if b.err == nil && b.encoder != nil {
 		b.err = b.encoder.Close()
 		b.encoding.release(b.encoder)
 		b.encoder = nil

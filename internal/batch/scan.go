@@ -99,8 +99,8 @@ func (p *payload) outlineRecord(maxLength int64) (Record, error) {
 	if int64(length) > maxLength {
 		return Record{}, fmt.Errorf("it has %d bytes and max.decompressed.message.bytes is %d", length, maxLength)
 	}
-	o := outliner{payload: p, end: p.position() + length}
-	o.err = p.skip(1)
+	o := outliner{payload: *p, end: p.position() + length}
+	o.err = o.payload.skip(1)
 	record := Record{Timestamp: o.varint(varlongBits), Offset: o.varint(varintBits)}
 	if o.skipBytes() {
 		record.Key = []byte{}
@@ -110,7 +110,7 @@ func (p *payload) outlineRecord(maxLength int64) (Record, error) {
 	for ; headers > 0 && o.skipBytes(); headers-- {
 		o.skipBytes()
 	}
-	if o.err == nil && (headers != 0 || p.position() != o.end) {
+	if *p = o.payload; o.err == nil && (headers != 0 || p.position() != o.end) {
 		o.err = errMalformedRecord
 	}
 	return record, o.err
@@ -118,7 +118,7 @@ func (p *payload) outlineRecord(maxLength int64) (Record, error) {
 
 // outliner reads the fields of the record that ends at end. After an error it reads no more.
 type outliner struct {
-	payload *payload
+	payload payload // A pointer would move every batch's payload to the heap.
 	end     int
 	err     error
 }

@@ -103,13 +103,14 @@ func (s *State) Apply(b batch.Batch) (index.AbortedTxn, bool) {
 		s.applyData(b)
 		return index.AbortedTxn{}, false
 	}
+	e := s.entryAt(b.ProducerID(), b.ProducerEpoch())
+	e.lastTimestamp = b.MaxTimestamp()
 	marker, ok := b.Marker()
 	if !ok {
+		// Compaction has emptied it, and kept the header for the sake of the epoch.
 		return index.AbortedTxn{}, false
 	}
-
-	e := s.entryAt(b.ProducerID(), b.ProducerEpoch())
-	e.coordinatorEpoch, e.lastTimestamp = marker.CoordinatorEpoch, b.MaxTimestamp()
+	e.coordinatorEpoch = marker.CoordinatorEpoch
 	first := e.txnFirstOffset
 	if first == absent {
 		return index.AbortedTxn{}, false
