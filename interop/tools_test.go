@@ -1,0 +1,77 @@
+package interop
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/cordwood/cordwood/internal/e2e/server"
+)
+
+// remote returns a way to run a tool against a broker. Arguments are separated by spaces.
+func remote(t *testing.T, broker *server.Server, name string) func(arguments string) string {
+	return func(arguments string) string {
+		t.Helper()
+		return tool(t, "", name, append([]string{"--bootstrap-server", broker.Addr}, strings.Fields(arguments)...)...)
+	}
+}
+
+// refused returns what a tool prints as it fails.
+func refused(t *testing.T, broker *server.Server, name, arguments string) string {
+	t.Helper()
+	output, err := apache.Tool("", "org.apache.kafka.tools."+name, append([]string{"--bootstrap-server", broker.Addr}, strings.Fields(arguments)...)...)
+	if err == nil {
+		t.Fatalf("%s %s succeeded:\n%s", name, arguments, output.Stdout)
+	}
+	return output.Stdout + output.Stderr
+}
+
+func TestTopicCommand(t *testing.T) {
+	t.Parallel()
+	broker := startBroker(t)
+	topics := remote(t, broker, "TopicCommand")
+	check(t, broker.CreateTopic("other", 1, nil))
+
+	requireContains(t, topics("--create --topic orders --partitions 2 --config retention.ms=1000000"), "Created topic orders.")
+	requireContains(t, refused(t, broker, "TopicCommand", "--create --topic orders"), "TopicExistsException")
+	topics("--alter --topic orders --partitions 3")
+	requireContains(t, topics("--describe --topic orders"),
+		"PartitionCount: 3", "ReplicationFactor: 1", "retention.ms=1000000", "Partition: 2\tLeader: 1\tReplicas: 1\tIsr: 1")
+	topics("--delete --topic orders")
+	if got := topics("--list"); got != "other\n" {
+		t.Errorf("the topics are %q", got)
+	}
+}
+
+func TestConfigCommand(t *testing.T) {
+	t.Parallel()
+	broker := startBroker(t)
+	configs := remote(t, broker, "ConfigCommand")
+	check(t, broker.CreateTopic("orders", 1, map[string]string{"segment.ms": "5000000"}))
+
+	configs("--alter --topic orders --add-config cleanup.policy=[compact,delete],max.message.bytes=2000 --delete-config segment.ms")
+	described := configs("--describe --topic orders")
+	requireContains(t, described, "cleanup.policy=compact,delete", "DYNAMIC_TOPIC_CONFIG:max.message.bytes=2000")
+	if strings.Contains(described, "segment.ms") {
+		t.Errorf("segment.ms is still set:\n%s", described)
+	}
+	requireContains(t, refused(t, broker, "ConfigCommand", "--alter --topic orders --add-config retention.ms=soon"), "InvalidConfigurationException")
+
+	configs("--alter --broker-defaults --add-config log.retention.ms=7000000")
+	requireContains(t, configs("--describe --topic orders --all"), "DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7000000")
+	requireContains(t, configs("--describe --broker 1 --all"), "log.dirs="+broker.Dir)
+}
+
+func TestToolsForOffsetsAndDisks(t *testing.T) {
+	t.Parallel()
+	broker := startBroker(t)
+	check(t, broker.CreateTopic("orders", 1, nil))
+	franzWrite(t, broker.Addr, "orders", 0, compressibleLines("order"))
+
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	check(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":7}]}`), 0o644))
+	requireContains(t, tool(t, "", "DeleteRecordsCommand", "--bootstrap-server", broker.Addr, "--offset-json-file", plan), "low_watermark: 7")
+	requireContains(t, remote(t, broker, "GetOffsetShell")("--topic orders --time earliest"), "orders:0:7\n")
+	requireContains(t, remote(t, broker, "LogDirsCommand")("--describe"), `"partition":"orders-0"`, broker.Dir)
+}
