@@ -116,8 +116,9 @@ func (x *Index[E]) Flush() error {
 	if len(v.pending) == 0 {
 		return nil
 	}
-	data := Encode(nil, v.pending, x.baseOffset)
-	if _, err := x.file.WriteAt(data, int64(v.stored)*int64(v.last.size())); err != nil {
+	storedBytes := int64(v.stored) * int64(v.last.size())
+	if _, err := x.file.WriteAt(Encode(nil, v.pending, x.baseOffset), storedBytes); err != nil {
+		_ = x.file.Truncate(storedBytes) // If this fails too, the next Flush overwrites what is left.
 		return err
 	}
 	x.publish(view[E]{stored: v.len(), last: v.last})

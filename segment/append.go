@@ -27,7 +27,7 @@ const (
 	writebackStepBytes    = 1 << 20
 )
 
-var errSealed = errors.New("the segment is sealed")
+var errSealed = errors.New("the segment is sealed or closed")
 
 // Append writes a batch to the end of the segment and indexes it. It keeps no reference to the batch.
 // If the disk is full, the error wraps syscall.ENOSPC and the segment is unchanged.
@@ -107,7 +107,7 @@ func (s *Segment) store(b batch.Batch, mayBuffer bool) (buffered bool, err error
 
 // Flush writes the batches that AppendBuffered holds in memory. It does not sync.
 func (s *Segment) Flush() error {
-	if s.tail == nil {
+	if s.tail == nil || !s.active {
 		return nil
 	}
 	if _, err := s.data.WriteAt(s.tail[:s.tailBytes], s.size-s.tailBytes); err != nil {
@@ -169,6 +169,9 @@ func (s *Segment) AppendAborted(txn index.AbortedTxn) error {
 
 // flushIndexes writes the indexes that have at least atLeast entries pending.
 func (s *Segment) flushIndexes(x *indexes, atLeast int) error {
+	if x.file(offsetFile) == nil {
+		return fmt.Errorf("the indexes of %s have no files and must be rebuilt", s.data.Path())
+	}
 	if len(x.offsets.Pending()) >= atLeast || len(x.times.Pending()) >= atLeast {
 		if err := errors.Join(x.offsets.Flush(), x.times.Flush()); err != nil {
 			return err

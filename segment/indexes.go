@@ -115,13 +115,12 @@ func (s *Segment) load() (*indexes, error) {
 		return x, nil
 	}
 	x, e, err := s.openChecked()
-	if errors.Is(err, index.ErrCorrupt) {
-		s.markSuspect()
+	wrong := errors.Is(err, index.ErrCorrupt)
+	if wrong {
 		if x, e, err = s.indexInMemory(nil); err == nil {
-			err = s.openAborts(x, unknown)
-		}
-		if errors.Is(err, index.ErrCorrupt) {
-			x.abortsErr, err = err, nil
+			if err = s.openAborts(x, unknown); errors.Is(err, index.ErrCorrupt) {
+				x.abortsErr, err = err, nil
+			}
 		}
 	}
 	if err == nil {
@@ -130,6 +129,9 @@ func (s *Segment) load() (*indexes, error) {
 	if err != nil {
 		x.close()
 		return nil, err
+	}
+	if wrong {
+		s.markSuspect()
 	}
 	s.setExtent(e)
 	s.indexes.Store(x)

@@ -41,6 +41,8 @@ func (s *Segment) ReadAt(data []byte, position int64) (int, error) {
 type location struct {
 	position, size int64
 	baseOffset     int64
+	// floor is the least offset that the batch may hold, going by something other than its own header.
+	floor int64
 }
 
 // find locates the first batch below end whose last offset is at least offset. It reads only headers.
@@ -75,7 +77,10 @@ func (s *Segment) find(offset, end int64) (location, error) {
 			return location{}, s.corrupt(position, "the expected batch header is not there")
 		}
 		if b.LastOffset() >= offset {
-			return location{position: position, size: int64(size), baseOffset: b.BaseOffset()}, nil
+			if n >= 0 && b.LastOffset() == entry.Offset {
+				nextOffset = b.BaseOffset()
+			}
+			return location{position: position, size: int64(size), baseOffset: b.BaseOffset(), floor: nextOffset}, nil
 		}
 		nextOffset = b.LastOffset() + 1
 		position += int64(size)
@@ -225,7 +230,7 @@ func (s *Segment) scannerAt(offset int64) (*scan.Scanner, error) {
 			return nil, err
 		}
 	}
-	return scan.New(s, start.position, size, s.baseOffset), nil
+	return scan.New(s, start.position, size, max(s.baseOffset, start.floor)), nil
 }
 
 // Batches yields every batch, checked. Each is valid until the next. It ends with a *CorruptError at damage.

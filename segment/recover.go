@@ -54,6 +54,8 @@ func (s *Segment) reset() error {
 		x.files[kind].Store(file)
 	}
 	s.activate(emptyExtent(s.baseOffset))
+	s.suspect.Store(false)
+	s.firstTimestamp.Store(unknown)
 	if s.options.NoTxnIndex {
 		return nil
 	}

@@ -265,7 +265,15 @@ func (s *Segment) Close() {
 	for _, file := range s.files() {
 		file.Close()
 	}
-	s.dropTail()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.active && s.tail != nil {
+		// A slice may still refer to these batches, so they move out of the shared buffer.
+		kept := *s.tail
+		s.dir.Volume().ReturnBuffer(s.tail)
+		s.tail = &kept
+	}
+	s.active = false
 }
 
 // Remove closes the segment and unlinks its files.

@@ -3,6 +3,7 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
@@ -42,7 +43,9 @@ func (s *Segment) Resume(state []byte) error {
 	if errors.Is(err, index.ErrCorrupt) {
 		return fmt.Errorf("%w: %w", ErrStale, err)
 	}
-	s.indexes.Store(x)
+	if err == nil {
+		s.indexes.Swap(x).close()
+	}
 	return err
 }
 
@@ -65,6 +68,9 @@ func (s *Segment) resumeFrom(state []byte) (*indexes, error) {
 	}
 	if err := r.Complete(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrStale, err)
+	}
+	if min(e.size, slices.Min(lengths[:])) < 0 {
+		return nil, fmt.Errorf("%w: a recorded length is negative", ErrStale)
 	}
 	if size, err := s.Size(); err != nil {
 		return nil, err

@@ -27,6 +27,7 @@ type space struct {
 	keepReserve bool
 	partitions  atomic.Int64
 	full        atomic.Bool
+	warned      atomic.Bool
 
 	mu           sync.Mutex
 	reserveBytes int64
@@ -51,12 +52,13 @@ func (v *Volume) Admit(sizeBytes int64) error {
 		return err
 	}
 	// A request that is refused only for its own great size does not make the disk full.
-	if full := free < margin+min(sizeBytes, margin); v.space.full.Swap(full) != full {
-		if full {
-			v.logger.Warn("log directory is full: producers are refused until there is room", "dir", v.root, "free_bytes", usage.FreeBytes)
-		} else {
-			v.logger.Info("log directory has room again", "dir", v.root, "free_bytes", usage.FreeBytes)
-		}
+	full := free < margin+min(sizeBytes, margin)
+	v.space.full.Store(full)
+	// Near the margin large requests fail while small ones pass, so the all-clear waits for real room.
+	if full && !v.space.warned.Swap(true) {
+		v.logger.Warn("log directory is full: producers are refused until there is room", "dir", v.root, "free_bytes", usage.FreeBytes)
+	} else if free >= 2*margin && v.space.warned.Swap(false) {
+		v.logger.Info("log directory has room again", "dir", v.root, "free_bytes", usage.FreeBytes)
 	}
 	if free-sizeBytes < margin {
 		return fmt.Errorf("%s is full (%d bytes free); delete topics, lower retention or add space: %w",
