@@ -40,8 +40,11 @@ type Broker struct {
 	// given holds the valid settings that were not left to their defaults.
 	given map[string]string
 	// ignored and unknown hold the other keys that were given: Kafka's, and nobody's.
-	ignored, unknown []string
+	ignored []string
+	unknown []unknownKey
 }
+
+type unknownKey struct{ name, origin string }
 
 // Load reads and checks a broker's static settings. An error is one line that names the setting and
 // where it came from.
@@ -97,7 +100,7 @@ func (b *Broker) accept(name string, in input) error {
 	case in.strict:
 		return fmt.Errorf("%s is not a broker setting%s", quote(name), suggestBrokerKey(name))
 	default:
-		b.unknown = append(b.unknown, name)
+		b.unknown = append(b.unknown, unknownKey{name, in.origin})
 	}
 	return nil
 }
@@ -106,13 +109,17 @@ func (b *Broker) accept(name string, in input) error {
 // a new, empty log directory.
 func checkLiteral(name, text string) error {
 	var problem string
-	switch {
+	switch isDirs := name == "log.dir" || name == "log.dirs"; {
 	case strings.Contains(text, "${"):
 		problem = "variables are not expanded, so write the value itself"
 	case strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'"):
 		problem = "quotes would be part of the value, so leave them out"
 	case strings.Contains(text, " #") || strings.Contains(text, "\t#"):
 		problem = "a comment needs a line of its own"
+	case isDirs && strings.Contains(text, ";"):
+		problem = "separate directories with commas"
+	case isDirs && slices.ContainsFunc(splitList(text), func(dir string) bool { return dir[0] == '~' }):
+		problem = "~ is not expanded, so write the whole path"
 	default:
 		return nil
 	}
@@ -144,7 +151,7 @@ func (b *Broker) Warn(logger *slog.Logger) {
 	if len(b.ignored) > 0 {
 		logger.Warn("ignoring Kafka settings that do not apply here", "settings", strings.Join(b.ignored, ", "))
 	}
-	for _, name := range b.unknown {
-		logger.Warn("ignoring an unknown setting"+suggestBrokerKey(name), "setting", name)
+	for _, key := range b.unknown {
+		logger.Warn("ignoring an unknown setting"+suggestBrokerKey(key.name), "setting", key.name, "from", key.origin)
 	}
 }

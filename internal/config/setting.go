@@ -29,6 +29,8 @@ type setting struct {
 
 	// broker is the key that gives a topic setting its default. It is defined by the same row.
 	broker string
+	// brokerKind replaces kind for the broker key, where that accepts less.
+	brokerKind *kind
 	// orElse lists the broker keys that count, in order, while broker is not set.
 	orElse []synonym
 	// toLog applies a topic setting. It is nil where the only accepted values ask for nothing.

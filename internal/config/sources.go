@@ -23,8 +23,14 @@ const (
 
 // launcherVariables are read by Kafka's start scripts, not by Kafka, as is any that ends in _OPTS.
 var launcherVariables = []string{
-	"KAFKA_VERSION", "KAFKA_HOME", "KAFKA_JMX_HOSTNAME", "KAFKA_JMX_PORT",
+	"KAFKA_VERSION", "KAFKA_HOME", "KAFKA_JMX_HOSTNAME",
 	"KAFKA_LOG4J_LOGGERS", "KAFKA_LOG4J_ROOT_LOGLEVEL", "KAFKA_TOOLS_LOG4J_LOGLEVEL",
+}
+
+// isServiceVariable recognises what Kubernetes adds to every pod for a service whose name starts with
+// "kafka", such as KAFKA_SERVICE_HOST and KAFKA_PORT_9092_TCP. No key of Kafka's has such a word.
+func isServiceVariable(variable string) bool {
+	return strings.HasSuffix(variable, "_SERVICE_HOST") || slices.Contains(strings.Split(variable, "_"), "PORT")
 }
 
 // Sources are the places that static settings come from, weakest first. All are optional.
@@ -72,7 +78,7 @@ func (s Sources) read() (map[string]input, error) {
 // three are a dash.
 func keyOfVariable(variable string) (string, bool) {
 	name, ok := strings.CutPrefix(variable, environmentPrefix)
-	if !ok || strings.HasSuffix(variable, "_OPTS") || slices.Contains(launcherVariables, variable) {
+	if !ok || strings.HasSuffix(variable, "_OPTS") || slices.Contains(launcherVariables, variable) || isServiceVariable(variable) {
 		return "", false
 	}
 	return strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name)), true
@@ -106,7 +112,8 @@ func parseProperties(data []byte) (map[string]string, error) {
 	// Blanks at the end of a line would hide the backslash that continues it. A byte order mark is
 	// dropped wherever it is, since files get concatenated.
 	var clean strings.Builder
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\u00a0", " ").Replace(text)) {
+	tidy := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "", "\x1a", "", "\u00a0", " ")
+	for line := range strings.Lines(tidy.Replace(text)) {
 		clean.WriteString(strings.TrimRightFunc(line, unicode.IsSpace) + "\n")
 	}
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -249,7 +250,7 @@ func indexTables() (topic, broker scope) {
 		if row.broker == "" {
 			continue
 		}
-		derived := setting{name: row.broker, kind: row.kind, orElse: row.orElse, dynamic: true, doc: row.doc}
+		derived := setting{name: row.broker, kind: *cmp.Or(row.brokerKind, &row.kind), orElse: row.orElse, dynamic: true, doc: row.doc}
 		if len(row.orElse) == 0 {
 			derived.fallback = row.fallback
 		}

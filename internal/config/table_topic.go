@@ -51,9 +51,10 @@ var topicTable = []setting{
 	},
 	{
 		name: "retention.ms", broker: "log.retention.ms", kind: longFrom(-1), fallback: "604800000",
-		orElse: []synonym{{"log.retention.minutes", minuteMs}, {"log.retention.hours", hourMs}},
-		doc:    "The age of a segment's newest record at which the segment is deleted; -1 for never.",
-		toLog:  func(c *log.Config, v value) { c.RetentionAge = v.duration() },
+		brokerKind: new(longFrom(-1).orUnlimited()),
+		orElse:     []synonym{{"log.retention.minutes", minuteMs}, {"log.retention.hours", hourMs}},
+		doc:        "The age of a segment's newest record at which the segment is deleted; -1 for never.",
+		toLog:      func(c *log.Config, v value) { c.RetentionAge = v.duration() },
 	},
 	{
 		name: "retention.bytes", broker: "log.retention.bytes", kind: longFrom(-1), fallback: "-1",
