@@ -22,7 +22,6 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, progress func(bytes int
 	}
 	check := newIndexCheck(x)
 	defer check.close()
-	nextOffset := s.baseOffset
 	for piece, err := range s.Pieces(s.baseOffset, limitOffset) {
 		if err != nil {
 			return err
@@ -34,7 +33,7 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, progress func(bytes int
 		if err := progress(piece.Length); err != nil {
 			return err
 		}
-		if nextOffset = batch.Batch(piece.Batch).LastOffset() + 1; !sealed && nextOffset >= limitOffset {
+		if !sealed && batch.Batch(piece.Batch).LastOffset()+1 >= limitOffset {
 			break
 		}
 	}

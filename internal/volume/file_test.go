@@ -25,8 +25,8 @@ func crowd(t *testing.T, dir *volume.Dir) {
 }
 
 func TestSyncedFilesAndNamesSurviveAPowerCut(t *testing.T) {
-	disk, _, dir := newVolume(volume.Options{})
-	file := create(t, dir, "created", "old contents")
+	var dir *volume.Dir
+	var file *volume.File
 	steps := []struct {
 		change     func() error
 		name, want string
@@ -37,6 +37,7 @@ func TestSyncedFilesAndNamesSurviveAPowerCut(t *testing.T) {
 		{func() error { return dir.Stage("staged", []byte("new")) }, "staged", "new"},
 	}
 	for n, step := range steps {
+		var disk *crashfs.FS
 		disk, _, dir = newVolume(volume.Options{})
 		file = create(t, dir, "created", "old contents")
 		for _, earlier := range steps[:n+1] {
