@@ -1,11 +1,9 @@
 package broker
 
 import (
-	"fmt"
+	"cmp"
 	"log/slog"
 	"maps"
-	"net"
-	"strconv"
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -35,32 +33,16 @@ type Options struct {
 }
 
 func (o Options) settings() (*config.Broker, error) {
+	if err := cmp.Or(config.CheckAddress(o.Listen), config.CheckAddress(o.HTTP)); err != nil {
+		return nil, err
+	}
 	overrides := map[string]string{}
 	maps.Copy(overrides, o.Settings)
 	if o.DataDir != "" {
 		overrides["log.dirs"] = o.DataDir
 	}
 	if o.Listen != "" {
-		if err := checkAddress(o.Listen); err != nil {
-			return nil, err
-		}
 		overrides["listeners"] = "PLAINTEXT://" + o.Listen
 	}
-	if o.HTTP != "" {
-		if err := checkAddress(o.HTTP); err != nil {
-			return nil, err
-		}
-	}
 	return config.Load(config.Sources{File: o.ConfigFile, Environment: o.Environment, Overrides: overrides})
-}
-
-func checkAddress(address string) error {
-	_, port, err := net.SplitHostPort(address)
-	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot listen on %q: write HOST:PORT, or :PORT for every interface", address)
-	}
-	return nil
 }

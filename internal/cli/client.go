@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -36,8 +37,12 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	if o.timeout < time.Second {
 		return nil, usagef("--timeout must be at least 1s")
 	}
+	seeds := strings.FieldsFunc(o.bootstrap, func(r rune) bool { return r == ',' || r == ' ' })
+	if len(seeds) == 0 {
+		return nil, usagef("--bootstrap-server is empty")
+	}
 	client, err := kgo.NewClient(append([]kgo.Opt{
-		kgo.SeedBrokers(strings.Split(o.bootstrap, ",")...),
+		kgo.SeedBrokers(seeds...),
 		kgo.ClientID("cordwood-cli"),
 		kgo.DisableClientMetrics(),
 		kgo.RetryTimeout(o.timeout / 4),
@@ -82,9 +87,39 @@ func refusal(action string, err error, message string) error {
 	case isKafkas && message != "":
 		return fmt.Errorf("cannot %s: %s (%s)", action, strings.TrimSuffix(message, "."), code.Message)
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		return fmt.Errorf("cannot %s: there is no such topic (%s)", action, code.Message)
+		return refusal(action, err, `there is no such topic; see "broker topic list" and "broker topic create"`)
+	case errors.Is(err, kerr.InvalidTopicException):
+		return refusal(action, err, "a name is up to 249 ASCII letters, digits, '.', '_' and '-', "+
+			"and must differ from other topics in more than '.' and '_'")
 	}
 	return fmt.Errorf("cannot %s: %w", action, err)
+}
+
+// partitionFlag is the value of --partition.
+type partitionFlag int32
+
+func (*partitionFlag) Type() string { return "N" }
+
+func (p *partitionFlag) String() string {
+	if *p == allPartitions {
+		return ""
+	}
+	return strconv.Itoa(int(*p))
+}
+
+func (p *partitionFlag) Set(text string) error {
+	index, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return errors.New("partitions are numbered from 0")
+	}
+	*p = partitionFlag(index)
+	return nil
+}
+
+// addPartitionFlag leaves partition at allPartitions unless the flag is given.
+func addPartitionFlag(cmd *cobra.Command, partition *int32, usage string) {
+	*partition = allPartitions
+	cmd.Flags().VarP((*partitionFlag)(partition), "partition", "p", usage)
 }
 
 // lookUpTopic returns a topic that exists and has the given partition, which may be allPartitions.

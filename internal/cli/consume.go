@@ -50,7 +50,7 @@ Without --until it waits for new records until it is interrupted. An offset appl
 	flags := cmd.Flags()
 	flags.StringVar(&options.from, "from", "start", "begin at `start|end|OFFSET`")
 	flags.StringVar(&options.until, "until", "", "stop before `end|OFFSET`, where end is the end as it is now")
-	flags.Int32VarP(&options.partition, "partition", "p", allPartitions, "read partition `N`; -1 reads all")
+	addPartitionFlag(cmd, &options.partition, "read only partition `N`")
 	flags.StringVar(&options.keySeparator, "key-separator", "", "print the key and `TEXT` before each value")
 	flags.BoolVar(&options.offsets, "offsets", false, "begin each line with the partition and the offset")
 	return cmd
@@ -64,6 +64,9 @@ func (o consumeOptions) run(cmd *cobra.Command, name string) error {
 	until, ok := parsePosition(o.until, map[string]int64{"": never, "end": atEnd})
 	if !ok {
 		return usagef("--until takes end or an offset, not %q", o.until)
+	}
+	if 0 <= until && until < from {
+		return usagef("--until must not come before --from")
 	}
 	c := &consumer{consumeOptions: o, output: bufio.NewWriter(cmd.OutOrStdout()), remaining: map[int32]*span{}}
 	err := o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) (err error) {

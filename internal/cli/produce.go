@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -45,7 +46,7 @@ Exit status 0 means that the broker has acknowledged every line.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	options.client.addFlags(cmd)
-	cmd.Flags().Int32VarP(&options.partition, "partition", "p", allPartitions, "write to partition `N`; -1 chooses by key, as Kafka's clients do")
+	addPartitionFlag(cmd, &options.partition, "write to partition `N` (default: choose by key, as Kafka's clients do)")
 	cmd.Flags().StringVar(&options.keySeparator, "key-separator", "", "take what comes before the first `TEXT` of a line as its key")
 	return cmd
 }
@@ -100,7 +101,11 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
-	if _, err := request.RequestWith(ctx, client); err != nil {
+	reply, err := request.RequestWith(ctx, client)
+	if err == nil && len(reply.Topics) == 1 && reply.Topics[0].ErrorCode == kerr.InvalidTopicException.Code {
+		err = kerr.InvalidTopicException
+	}
+	if err != nil {
 		return 0, refusal(fmt.Sprintf("find topic %q", topic), err, "")
 	}
 	admin := kadm.NewClient(client)
@@ -109,8 +114,11 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 	}
 	settings, err := describeSettings(ctx, admin, topic)
 	for _, setting := range settings {
-		if setting.Key == "max.message.bytes" {
-			batchBytes, err = strconv.Atoi(setting.MaybeValue())
+		switch value := setting.MaybeValue(); {
+		case setting.Key == "max.message.bytes":
+			batchBytes, err = strconv.Atoi(value)
+		case setting.Key == "cleanup.policy" && strings.Contains(value, "compact") && o.keySeparator == "":
+			return 0, fmt.Errorf("topic %q is compacted, so each record needs a key: give --key-separator", topic)
 		}
 	}
 	return min(max(batchBytes, minBatchBytes), maxBatchBytes), err

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cordwood/cordwood/broker"
+	"github.com/cordwood/cordwood/internal/config"
 )
 
 type serveOptions struct {
@@ -51,14 +52,19 @@ func (o serveOptions) run(cmd *cobra.Command) (err error) {
 			return usagef("--%s is empty", name)
 		}
 	}
+	if o.broker.HTTP == "off" {
+		o.broker.HTTP = ""
+	}
+	for _, address := range []string{o.broker.Listen, o.broker.HTTP} {
+		if err := config.CheckAddress(address); err != nil {
+			return usageError{err}
+		}
+	}
 	if o.broker.Settings, err = parseSettings(o.settings); err != nil {
 		return err
 	}
 	if o.broker.Logger, err = o.newLogger(cmd.ErrOrStderr()); err != nil {
 		return err
-	}
-	if o.broker.HTTP == "off" {
-		o.broker.HTTP = ""
 	}
 	o.broker.Environment = os.Environ()
 

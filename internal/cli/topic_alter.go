@@ -3,9 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/cordwood/cordwood/internal/config"
 )
 
 type topicAlterOptions struct {
@@ -43,6 +46,9 @@ func (o topicAlterOptions) run(cmd *cobra.Command, topic string) error {
 		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
 	}
 	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
+		if err := o.checkUnset(ctx, admin, topic); err != nil {
+			return err
+		}
 		if len(changes) > 0 {
 			if err := changeSettings(ctx, cmd, admin, topic, changes); err != nil {
 				return err
@@ -60,6 +66,20 @@ func (o topicAlterOptions) run(cmd *cobra.Command, topic string) error {
 		}
 		return printf(cmd, "%s now has %s\n", topic, plural(int64(o.partitions), "partition"))
 	})
+}
+
+// checkUnset catches a mistyped key, which a broker would delete without complaint.
+func (o topicAlterOptions) checkUnset(ctx context.Context, admin *kadm.Client, topic string) error {
+	settings, err := describeSettings(ctx, admin, topic)
+	if err != nil {
+		return err
+	}
+	for _, key := range o.unset {
+		if !slices.ContainsFunc(settings, func(setting kadm.Config) bool { return setting.Key == key }) {
+			return fmt.Errorf("topic %q has no setting %q%s", topic, key, config.SuggestTopicKey(key))
+		}
+	}
+	return nil
 }
 
 func changeSettings(ctx context.Context, cmd *cobra.Command, admin *kadm.Client, topic string, changes []kadm.AlterConfig) error {

@@ -69,8 +69,8 @@ func suggestBrokerKey(name string) string {
 	return didYouMean(nearest(name, append(brokerScope.names(), strings.Fields(kafkaKeys)...)))
 }
 
-// suggestTopicKey is suggestBrokerKey for a topic.
-func suggestTopicKey(name string) string {
+// SuggestTopicKey returns the end of a sentence that proposes a topic key in place of name, or "".
+func SuggestTopicKey(name string) string {
 	for _, row := range topicTable {
 		if slices.ContainsFunc(row.brokerKeys(), func(key synonym) bool { return key.name == name }) {
 			return didYouMean(row.name)

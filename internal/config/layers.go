@@ -76,7 +76,7 @@ func (l Layers) ValidateDynamic() error {
 func topicSetting(name string) (*setting, error) {
 	s, defined := topicScope[name]
 	if !defined {
-		return nil, fmt.Errorf("%s is not a topic setting%s", quote(name), suggestTopicKey(name))
+		return nil, fmt.Errorf("%s is not a topic setting%s", quote(name), SuggestTopicKey(name))
 	}
 	return s, nil
 }

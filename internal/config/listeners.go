@@ -90,6 +90,14 @@ func parseListener(text string) (Listener, bool) {
 	return listener, splitErr == nil && portErr == nil && name != "" && isPlainWord(name) && isPlainWord(host)
 }
 
+// CheckAddress checks the form of an address to listen on, if one is given.
+func CheckAddress(address string) error {
+	if _, ok := parseListener(plaintext + "://" + address); !ok && address != "" {
+		return fmt.Errorf("cannot listen on %s: write HOST:PORT, or :PORT for every interface", quote(address))
+	}
+	return nil
+}
+
 // isPlainWord reports whether text could be a listener's name, a host name or an IP address.
 func isPlainWord(text string) bool {
 	const maxBytes = 255

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rogpeppe/go-internal/testscript"
+)
+
+// patience bounds every wait for a broker.
+const patience = time.Minute
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){
+		"broker": func() { os.Exit(Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) },
+	})
+}
+
+// TestScripts runs the scripts in testdata. Beside testscript's own commands they have:
+//
+//	status N PROGRAM ARG...  run a program, which must exit with status N
+//	serve FLAG...            start a broker on free ports, log to serve.log, and set $ADDR and $HTTP
+//	stop TERM|INT|KILL       signal that broker and wait; unless killed, it must exit with status 0
+//	get PATH                 print a page of that broker's HTTP server
+//	await PATTERN PROGRAM ARG...  run a program until its output matches
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata",
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			env.Values[serverKey{}] = new(server)
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Condition: func(name string) (bool, error) {
+			if name != "root" {
+				return false, errors.New("unknown condition")
+			}
+			return os.Geteuid() == 0, nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"status": scriptStatus, "serve": scriptServe, "stop": scriptStop, "get": scriptGet, "await": scriptAwait,
+		},
+	})
+}
+
+func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
+	status := 0
+	err := ts.Exec(args[1], args[2:]...)
+	if exit, exited := errors.AsType[*exec.ExitError](err); exited {
+		status, err = exit.ExitCode(), nil
+	}
+	ts.Check(err)
+	if strconv.Itoa(status) != args[0] {
+		ts.Fatalf("the exit status is %d", status)
+	}
+}
+
+func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile("(?m)" + args[0])
+	eventually(ts, func() bool { return ts.Exec(args[1], args[2:]...) == nil && pattern.MatchString(ts.ReadFile("stdout")) })
+}
+
+func eventually(ts *testscript.TestScript, done func() bool) {
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			ts.Fatalf("gave up after %v", patience)
+		}
+	}
+}
+
+type serverKey struct{}
+
+// server is a script's latest broker.
+type server struct {
+	process *os.Process
+	// exited is closed once err is set.
+	exited chan struct{}
+	err    error
+}
+
+var servingLine = regexp.MustCompile(`serving"?[ ,]"?listen"?[=:]"?([^ ,"]+).*http"?[=:]"?([^ ,"]+)`)
+
+func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
+	output, err := os.Create(ts.MkAbs("serve.log"))
+	ts.Check(err)
+	command := exec.Command("broker", append([]string{"serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, args...)...)
+	command.Dir, command.Stdout, command.Stderr = ts.MkAbs("."), output, output
+	for _, name := range []string{"GOCOVERDIR", "GORACE", "KAFKA_NUM_PARTITIONS", "KAFKA_ADVERTISED_LISTENERS"} {
+		if value := ts.Getenv(name); value != "" {
+			command.Env = append(command.Env, name+"="+value)
+		}
+	}
+	ts.Check(errors.Join(command.Start(), output.Close()))
+
+	exited := make(chan struct{})
+	s := ts.Value(serverKey{}).(*server)
+	*s = server{process: command.Process, exited: exited}
+	go func() {
+		s.err = command.Wait()
+		close(exited)
+	}()
+	ts.Defer(func() {
+		_ = command.Process.Kill() // It may have stopped already.
+		<-exited
+	})
+	eventually(ts, func() bool {
+		select {
+		case <-exited:
+			ts.Fatalf("%v\n%s", s.err, ts.ReadFile("serve.log"))
+		default:
+		}
+		match := servingLine.FindStringSubmatch(ts.ReadFile("serve.log"))
+		if match != nil {
+			ts.Setenv("ADDR", match[1])
+			ts.Setenv("HTTP", match[2])
+		}
+		return match != nil
+	})
+}
+
+func scriptStop(ts *testscript.TestScript, _ bool, args []string) {
+	s := ts.Value(serverKey{}).(*server)
+	signal := map[string]syscall.Signal{"TERM": syscall.SIGTERM, "INT": syscall.SIGINT, "KILL": syscall.SIGKILL}[args[0]]
+	ts.Check(s.process.Signal(signal))
+	select {
+	case <-s.exited:
+	case <-time.After(patience):
+		ts.Fatalf("the broker did not stop")
+	}
+	if s.err != nil && signal != syscall.SIGKILL {
+		ts.Fatalf("%v\n%s", s.err, ts.ReadFile("serve.log"))
+	}
+}
+
+func scriptGet(ts *testscript.TestScript, _ bool, args []string) {
+	client := http.Client{Timeout: patience, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get("http://" + ts.Getenv("HTTP") + args[0])
+	ts.Check(err)
+	_, err = io.Copy(ts.Stdout(), response.Body)
+	ts.Check(errors.Join(err, response.Body.Close()))
+}
