@@ -150,7 +150,7 @@ func TestDumpLogSegmentsVerifiesOurFiles(t *testing.T) {
 		// The tool exits with 0 whatever it finds, and reports mismatches on its standard error.
 		output, err := apache.Tool("", "org.apache.kafka.tools.DumpLogSegments", append(flags, "--files", strings.Join(files, ","))...)
 		check(t, err)
-		if problems := unexpected(output.Stderr); problems != "" || strings.Count(output.Stdout, "Dumping ") != len(files) {
+		if problems := harmlessGaps.ReplaceAllString(output.Stderr, ""); problems != "" || strings.Count(output.Stdout, "Dumping ") != len(files) {
 			t.Fatalf("in %d %s files:\n%s", len(files), extension, problems)
 		}
 		return output.Stdout
@@ -172,11 +172,9 @@ func TestDumpLogSegmentsVerifiesOurFiles(t *testing.T) {
 	}
 }
 
-// unexpected drops the tool's remarks on the gaps that compaction leaves.
-func unexpected(stderr string) string {
-	gaps := regexp.MustCompile(`Non-consecutive offsets in .*/compacted-0/.*\n(  \d+ is followed by \d+\n)+`)
-	return gaps.ReplaceAllString(stderr, "")
-}
+// harmlessGaps matches the tool's remarks on the gaps that compaction leaves, and on each segment's first
+// offset, which it makes for Kafka's own files too.
+var harmlessGaps = regexp.MustCompile(`Non-consecutive offsets in .*(/compacted-0/.*\n(  -?\d+ is followed by \d+\n)+|\n  -1 is followed by \d+\n)`)
 
 // compareDump requires that Kafka's reader finds in the files the records that the broker served.
 func compareDump(t *testing.T, dump string, samples []*sample) {

@@ -1,0 +1,120 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/cordwood/cordwood/internal/e2e/client"
+	"github.com/cordwood/cordwood/internal/e2e/server"
+	"github.com/cordwood/cordwood/interop/internal/kafka"
+)
+
+const removalTimeout = 3 * time.Minute
+
+// contender is a broker with a choice of what to sync. Each is a column of the table.
+type contender int
+
+const (
+	cordwoodDefault contender = iota
+	kafkaDefault
+	cordwoodPageCache
+	kafkaFlush
+	contenders
+)
+
+var (
+	defaults = []contender{cordwoodDefault, kafkaDefault}
+	everyone = []contender{cordwoodDefault, kafkaDefault, cordwoodPageCache, kafkaFlush}
+
+	topicSettings = [contenders]map[string]string{
+		cordwoodPageCache: {"durability": "page-cache"},
+		kafkaFlush:        {"flush.messages": "1"},
+	}
+	// promptRemoval keeps one round's files from being deleted during another's.
+	promptRemoval = []string{"log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=200"}
+)
+
+func (c contender) String() string {
+	return [...]string{"Cordwood", "Kafka", "Cordwood page-cache", "Kafka flush.messages=1"}[c]
+}
+
+// product returns the contender with the same broker and default settings.
+func (c contender) product() contender {
+	if c == cordwoodDefault || c == cordwoodPageCache {
+		return cordwoodDefault
+	}
+	return kafkaDefault
+}
+
+// inTurn runs every round for each contender, and lets another go first each time.
+func (b *bench) inTurn(among []contender, measure func(c contender, round int) error) error {
+	for round := range b.rounds {
+		for i := range among {
+			c := among[(round+i)%len(among)]
+			if err := measure(c, round); err != nil {
+				return fmt.Errorf("%v: %w", c, err)
+			}
+		}
+	}
+	return nil
+}
+
+// withBroker lends a broker that has never been started, and removes all trace of it afterwards.
+func (b *bench) withBroker(c contender, kafkaSettings []string, use func(*server.Server) error) (err error) {
+	home, err := os.MkdirTemp(b.work, "broker-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(home)) }()
+	var broker *server.Server
+	if dir := filepath.Join(home, "data"); c.product() == cordwoodDefault {
+		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), promptRemoval...)
+	} else {
+		broker, err = b.apache.Broker(kafka.Options{Dir: dir, WorkDir: home, Settings: slices.Concat(promptRemoval, kafkaSettings)})
+	}
+	if err != nil {
+		return err
+	}
+	defer broker.Kill()
+	return use(broker)
+}
+
+// topic is where one round takes place.
+type topic struct {
+	broker     *server.Server
+	name       string
+	partitions int32
+}
+
+func (b *bench) newTopic(broker *server.Server, c contender, partitions int32) (topic, error) {
+	b.topics++
+	t := topic{broker, fmt.Sprintf("round%04d", b.topics), partitions}
+	return t, broker.CreateTopic(t.name, partitions, topicSettings[c])
+}
+
+// remove deletes the topic and waits until its files are gone.
+func (t topic) remove() error {
+	if err := t.broker.Await(func(conn *client.Conn) error { return conn.DeleteTopic(t.name) }); err != nil {
+		return err
+	}
+	// A listing can miss a directory that is being renamed, so two in a row must be empty.
+	for began, empty := time.Now(), 0; empty < 2; time.Sleep(50 * time.Millisecond) {
+		left, err := filepath.Glob(filepath.Join(t.broker.Dir, t.name+"-*"))
+		if err != nil {
+			return err
+		}
+		if empty++; len(left) > 0 {
+			empty = 0
+		}
+		if time.Since(began) > removalTimeout {
+			return fmt.Errorf("%d directories of a deleted topic are still there after %v", len(left), removalTimeout)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"time"
+
+	"github.com/cordwood/cordwood/internal/e2e/server"
+)
+
+// load is traffic that a running broker is timed on.
+type load struct {
+	name       string
+	partitions int32
+	among      []contender
+	// prepare does what is not to be timed, and returns the rest.
+	prepare func(t topic, maxBytes int64) (trial, error)
+}
+
+// trial is a prepared round.
+type trial interface {
+	run(duration time.Duration) (outcome, error)
+	// finish checks the broker's state against the client's, and closes the connections.
+	finish() error
+}
+
+// outcome has either bytes or latencies.
+type outcome struct {
+	valueBytes   int64
+	latencies    []time.Duration
+	elapsed, cpu time.Duration
+}
+
+var loads = []load{
+	{"small", small.partitions, everyone, small.prepare},
+	{"wide", wide.partitions, everyone, wide.prepare},
+	{"stream", stream.partitions, everyone, stream.prepare},
+	{"fetch", stream.partitions, defaults, prepareFetch},
+	{"latency", 1, everyone, prepareLatency},
+}
+
+// measureTraffic keeps one process of each product for all the loads, so that the JVM stays warm.
+func (b *bench) measureTraffic() error {
+	wanted := slices.DeleteFunc(slices.Clone(loads), func(l load) bool { return !b.wants(l.name) })
+	if len(wanted) == 0 {
+		return nil
+	}
+	return b.withBroker(cordwoodDefault, nil, func(cordwood *server.Server) error {
+		return b.withBroker(kafkaDefault, nil, func(apache *server.Server) error {
+			if err := errors.Join(cordwood.Start(), apache.Start()); err != nil {
+				return err
+			}
+			brokers := map[contender]*server.Server{cordwoodDefault: cordwood, kafkaDefault: apache}
+			for _, l := range wanted {
+				if err := b.measureLoad(l, brokers); err != nil {
+					return fmt.Errorf("%s: %w", l.name, err)
+				}
+			}
+			for c, broker := range brokers {
+				_, peak, err := broker.Resident()
+				if err != nil {
+					return err
+				}
+				b.table.add(lower("peak resident memory under these loads, MiB"), c, float64(peak)/mebibyte)
+			}
+			return nil
+		})
+	})
+}
+
+func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error {
+	for _, c := range defaults {
+		log.Printf("%s: warming up %v", l.name, c)
+		for left := b.warmUp; left > 0; {
+			o, err := b.round(l, brokers[c], c, left, b.ctx.Err)
+			if err != nil {
+				return fmt.Errorf("%v: %w", c, err)
+			}
+			left -= o.elapsed
+		}
+	}
+	return b.inTurn(l.among, func(c contender, _ int) error {
+		o, err := b.round(l, brokers[c.product()], c, b.duration, b.settle)
+		if err != nil {
+			return err
+		}
+		if o.latencies == nil {
+			b.table.add(higher(l.name+", MiB/s"), c, float64(o.valueBytes)/mebibyte/o.elapsed.Seconds())
+			b.table.add(lower(l.name+", broker CPU s per GiB"), c, o.cpu.Seconds()/(float64(o.valueBytes)/gibibyte))
+			return nil
+		}
+		slices.Sort(o.latencies)
+		for _, percent := range []int{50, 99} {
+			latency := o.latencies[len(o.latencies)*percent/100]
+			b.table.add(lower(fmt.Sprintf("%s p%d, µs", l.name, percent)), c, float64(latency)/float64(time.Microsecond))
+		}
+		return nil
+	})
+}
+
+// round runs a load once, on a topic of its own. The clock starts right after settle.
+func (b *bench) round(l load, broker *server.Server, c contender, duration time.Duration, settle func() error) (o outcome, err error) {
+	t, err := b.newTopic(broker, c, l.partitions)
+	if err != nil {
+		return o, err
+	}
+	prepared, err := l.prepare(t, b.roundBytes())
+	if err != nil {
+		return o, err
+	}
+	if err := settle(); err != nil {
+		return o, err
+	}
+	before, beforeErr := broker.CPU()
+	began := time.Now()
+	o, err = prepared.run(duration)
+	o.elapsed = time.Since(began)
+	after, afterErr := broker.CPU()
+	o.cpu = after - before
+	if err := errors.Join(beforeErr, err, afterErr, prepared.finish()); err != nil {
+		return o, err
+	}
+	return o, t.remove()
+}
