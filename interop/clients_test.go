@@ -48,7 +48,7 @@ func TestEachClientReadsWhatEachWroteWithEachCodec(t *testing.T) {
 		}
 	}
 	// A client that misreads ApiVersions falls back to no compression without a word.
-	stored := readAll(t, dial(t, broker), "mixed", 0, 0)
+	stored := readAll(t, dial(t, broker), "mixed", 0)
 	for i, record := range stored {
 		if got, want := int(record.Attrs.CompressionType()), i/linesPerCodec%len(codecs); got != want {
 			t.Fatalf("record %s is stored with codec %s", record.Key, codecs[got])

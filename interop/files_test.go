@@ -78,7 +78,7 @@ func writeSamples(t *testing.T, broker *server.Server) (samples []*sample, produ
 	check(t, conn.DeleteRecords("trimmed", 0, trimmedBelow))
 	awaitCompaction(t, broker, samples[3])
 	for _, s := range samples {
-		s.records = readAll(t, conn, s.topic, 0, s.start)
+		s.records = readAll(t, conn, s.topic, s.start)
 	}
 	return samples, producerID
 }
@@ -119,7 +119,7 @@ func awaitCompaction(t *testing.T, broker *server.Server, s *sample) {
 		active, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(slices.Max(segments)), ".log"), 10, 64)
 		check(t, err)
 		closedVersions := 0
-		for _, record := range readAll(t, dial(t, broker), s.topic, 0, 0) {
+		for _, record := range readAll(t, dial(t, broker), s.topic, 0) {
 			if record.Offset < active && string(record.Key) == "hot-1" {
 				closedVersions++
 			}
@@ -174,7 +174,7 @@ func TestDumpLogSegmentsVerifiesOurFiles(t *testing.T) {
 
 // harmlessGaps matches the tool's remarks on the gaps that compaction leaves, and on each segment's first
 // offset, which it makes for Kafka's own files too.
-var harmlessGaps = regexp.MustCompile(`Non-consecutive offsets in .*(/compacted-0/.*\n(  -?\d+ is followed by \d+\n)+|\n  -1 is followed by \d+\n)`)
+var harmlessGaps = regexp.MustCompile(`Non-consecutive offsets in .*?(/compacted-0/.*\n(  -?\d+ is followed by \d+\n)+|\n  -1 is followed by \d+\n)`)
 
 // compareDump requires that Kafka's reader finds in the files the records that the broker served.
 func compareDump(t *testing.T, dump string, samples []*sample) {
@@ -269,7 +269,7 @@ func checkTakeover(t *testing.T, conn *client.Conn, s *sample, producerID int64)
 	}
 	for i := 0; i < len(s.records); i += 97 {
 		from := s.records[i]
-		if got := readAll(t, conn, s.topic, 0, from.Offset); !slices.EqualFunc(got, s.records[i:], same) {
+		if got := readAll(t, conn, s.topic, from.Offset); !slices.EqualFunc(got, s.records[i:], same) {
 			t.Fatalf("%s from offset %d: Kafka serves %d records that differ from our %d", s.topic, from.Offset, len(got), len(s.records)-i)
 		}
 		first := s.records[slices.IndexFunc(s.records, func(r *kgo.Record) bool { return !r.Timestamp.Before(from.Timestamp) })]

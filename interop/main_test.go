@@ -129,9 +129,9 @@ func requireContains(t *testing.T, output string, wanted ...string) {
 	}
 }
 
-// readAll returns the records of a partition that starts at offset start.
-func readAll(t *testing.T, conn *client.Conn, topic string, partition int32, start int64) (all []*kgo.Record) {
+// readAll returns the records of partition 0 from offset start on.
+func readAll(t *testing.T, conn *client.Conn, topic string, start int64) (all []*kgo.Record) {
 	t.Helper()
-	check(t, conn.ReadAll(topic, partition, start, func(record *kgo.Record) { all = append(all, record) }))
+	check(t, conn.ReadAll(topic, 0, start, func(record *kgo.Record) { all = append(all, record) }))
 	return all
 }
