@@ -131,7 +131,7 @@ func (s *Segment) load() (*indexes, error) {
 		return nil, err
 	}
 	if wrong {
-		s.markSuspect()
+		s.MarkSuspect()
 	}
 	s.setExtent(e)
 	s.indexes.Store(x)
@@ -288,7 +288,7 @@ func (s *Segment) RebuildIndexes(find AbortFinder) error {
 	s.suspect.Store(false)
 	rebuilt, e, err := s.indexInMemory(find)
 	if err != nil {
-		s.markSuspect()
+		s.MarkSuspect()
 		return err
 	}
 	s.indexMu.Lock()
@@ -307,7 +307,7 @@ func (s *Segment) RebuildIndexes(find AbortFinder) error {
 		err = stageIndex(s, rebuilt.offsets, OffsetIndexExtension)
 	}
 	if err != nil {
-		s.markSuspect()
+		s.MarkSuspect()
 		return err
 	}
 	s.options.NoTxnIndex = rebuilt.aborts.Len() == 0
@@ -345,7 +345,7 @@ func (s *Segment) Aborted(offset int64) iter.Seq2[index.AbortedTxn, error] {
 		}
 		for txn, err := range x.aborts.From(before + 1) {
 			if errors.Is(err, index.ErrCorrupt) {
-				s.markSuspect()
+				s.MarkSuspect()
 			}
 			if !yield(txn, err) {
 				return

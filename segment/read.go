@@ -90,7 +90,7 @@ func (s *Segment) find(offset, end int64) (location, error) {
 }
 
 func (s *Segment) corrupt(position int64, reason string) error {
-	s.markSuspect()
+	s.MarkSuspect()
 	return &CorruptError{Path: s.data.Path(), Position: index.Position(position), Reason: reason}
 }
 
@@ -117,7 +117,7 @@ func (s *Segment) Read(r Range) (slice Slice, more bool, err error) {
 		if slice, more, err = s.readTrusting(r); !errors.Is(err, index.ErrCorrupt) && (err == nil || !s.Suspect()) {
 			return slice, more, err
 		}
-		s.markSuspect()
+		s.MarkSuspect()
 	}
 	return s.readChecking(r)
 }
@@ -203,7 +203,7 @@ func (s *Segment) Pieces(from, limitOffset int64) iter.Seq2[Piece, error] {
 					return
 				}
 				if damage, ok := errors.AsType[*scan.DamageError](err); ok {
-					s.markSuspect()
+					s.MarkSuspect()
 					piece.Reason, err = damage.Reason, scanner.Skip()
 				}
 			} else if b.LastOffset() < from {
@@ -264,7 +264,7 @@ func (s *Segment) FirstTimestamp() (int64, error) {
 	if _, ok := batch.Peek(header[:n]); ok {
 		timestamp = batch.Batch(header).MaxTimestamp()
 	} else {
-		s.markSuspect()
+		s.MarkSuspect()
 	}
 	s.firstTimestamp.Store(timestamp)
 	return timestamp, nil
@@ -272,11 +272,25 @@ func (s *Segment) FirstTimestamp() (int64, error) {
 
 // OffsetBefore returns an offset from which a scan finds the first record at or after timestamp.
 func (s *Segment) OffsetBefore(timestamp int64) (int64, error) {
+	return s.searchTimes(func(e index.TimeEntry) bool { return e.Timestamp <= timestamp })
+}
+
+// LargestBefore returns the offset of the last time entry below limit, or else the base offset. No
+// batch before the one that holds it has a timestamp as large as that batch's.
+func (s *Segment) LargestBefore(limit int64) (int64, error) {
+	return s.searchTimes(func(e index.TimeEntry) bool { return e.Offset < limit })
+}
+
+func (s *Segment) searchTimes(before func(index.TimeEntry) bool) (int64, error) {
 	x, err := s.load()
 	if err != nil {
 		return 0, err
 	}
-	n, entry, err := x.times.Search(func(e index.TimeEntry) bool { return e.Timestamp <= timestamp })
+	n, entry, err := x.times.Search(before)
+	if errors.Is(err, index.ErrCorrupt) {
+		s.MarkSuspect()
+		return s.baseOffset, nil
+	}
 	if err != nil || n < 0 {
 		return s.baseOffset, err
 	}

@@ -171,7 +171,7 @@ func (s *Segment) passDamage(scanner *scan.Scanner, r Recovery, e *extent, fileS
 		}
 		e.size = fileSize
 	}
-	s.markSuspect()
+	s.MarkSuspect()
 	return true, nil
 }
 

@@ -202,7 +202,8 @@ func (s *Segment) Info() (Info, error) {
 // segment check every batch and leave out the bad ones.
 func (s *Segment) Suspect() bool { return s.suspect.Load() }
 
-func (s *Segment) markSuspect() {
+// MarkSuspect is for a caller that knows of damage which the segment cannot see, such as a missing end.
+func (s *Segment) MarkSuspect() {
 	if !s.suspect.Swap(true) && s.options.OnSuspect != nil {
 		s.options.OnSuspect()
 	}
@@ -218,6 +219,9 @@ func (s *Segment) Sync() error {
 	}
 	return nil
 }
+
+// SyncBatches is Sync without the indexes, which Recover can rebuild.
+func (s *Segment) SyncBatches() error { return s.data.Sync() }
 
 func (s *Segment) files() []*volume.File {
 	files := make([]*volume.File, 0, 4)

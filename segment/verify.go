@@ -41,7 +41,7 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, progress func(bytes int
 		err = fmt.Errorf("%w: the index files are missing or do not match the batches", index.ErrCorrupt)
 	}
 	if errors.Is(err, index.ErrCorrupt) {
-		s.markSuspect()
+		s.MarkSuspect()
 		return fmt.Errorf("indexes of %s: %w", s.data.Path(), err)
 	}
 	return err

@@ -28,16 +28,19 @@ type Options struct {
 	Logger  *slog.Logger
 	// OnSync is told how long each sync of a file or directory took.
 	OnSync func(time.Duration)
+	// OnFence is told of the failure that fences the volume. It must not use the volume to write.
+	OnFence func(error)
 }
 
 // Volume is a vfs.FS that refuses every change once one has failed. Reads are never refused.
 type Volume struct {
 	vfs.FS
-	root   string
-	cache  *Cache
-	logger *slog.Logger
-	onSync func(time.Duration)
-	space  space
+	root    string
+	cache   *Cache
+	logger  *slog.Logger
+	onSync  func(time.Duration)
+	onFence func(error)
+	space   space
 
 	fence   sync.Once
 	fenced  chan struct{}
@@ -48,7 +51,7 @@ type Volume struct {
 func New(root string, options Options) *Volume {
 	v := &Volume{
 		FS: vfs.OrOS(options.FS), root: root, cache: options.Cache,
-		logger: options.Logger, onSync: options.OnSync, fenced: make(chan struct{}),
+		logger: options.Logger, onSync: options.OnSync, onFence: options.OnFence, fenced: make(chan struct{}),
 	}
 	if v.cache == nil {
 		v.cache = NewCache(0)
@@ -82,6 +85,9 @@ func (v *Volume) Fence(cause error) error {
 		// The cause is kept as text: a sync that failed with ENOSPC must not pass for a full disk.
 		v.failure = fmt.Errorf("%w: %s: %s", ErrFenced, v.root, cause.Error())
 		close(v.fenced)
+		if v.onFence != nil {
+			v.onFence(v.failure)
+		}
 	})
 	return v.failure
 }

@@ -1,0 +1,83 @@
+// Package layout names the files and directories in a log directory that hold no batches, and encodes
+// the small ones that are Cordwood's own. It does no I/O. docs/file-formats.md describes them.
+package layout
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+
+	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/uuid"
+)
+
+// Names in a log directory.
+const (
+	LockFile = ".lock"
+	// GuardDir is there from a start to a clean stop. Kafka refuses a directory that it does not know,
+	// which keeps it away from logs that lack what the journal holds.
+	GuardDir = "cordwood-running"
+	// RecoveringFile is there during a recovery. If the next one finds it, the page cache may hold
+	// changes that nothing else gives away.
+	RecoveringFile = "cordwood-recovering"
+	// UnclaimedPrefix starts the name of a file of journaled batches whose partition was not found.
+	UnclaimedPrefix = "cordwood-unclaimed-"
+)
+
+// Role is what a partition's directory is for. It is the end of its name.
+type Role string
+
+// The roles, which are Kafka's.
+const (
+	Live    Role = ""
+	Deleted Role = "-delete"
+	Future  Role = "-future"
+	Stray   Role = "-stray"
+)
+
+const (
+	maxTopicBytes = 249
+	maxNameBytes  = 255
+)
+
+// DirName returns the name of a partition's directory. For any role but Live it has a random part, and
+// the topic is shortened if the name would not fit.
+func DirName(p checkpoint.Partition, role Role) string {
+	if role == Live {
+		return p.String()
+	}
+	id := uuid.New()
+	rest := "-" + strconv.Itoa(int(p.Index)) + "." + hex.EncodeToString(id[:]) + string(role)
+	return p.Topic[:min(len(p.Topic), maxNameBytes-len(rest))] + rest
+}
+
+// ParseDirName is the inverse of DirName.
+func ParseDirName(name string) (p checkpoint.Partition, role Role, ok bool) {
+	for _, candidate := range [...]Role{Deleted, Future, Stray} {
+		if dot := strings.LastIndexByte(name, '.'); dot >= 0 && strings.HasSuffix(name, string(candidate)) {
+			name, role = name[:dot], candidate
+			break
+		}
+	}
+	dash := strings.LastIndexByte(name, '-')
+	if dash < 0 {
+		return p, role, false
+	}
+	index, err := strconv.ParseUint(name[dash+1:], 10, 31)
+	p = checkpoint.Partition{Topic: name[:dash], Index: int32(index)}
+	return p, role, err == nil && IsLegal(p) && p.String() == name
+}
+
+// IsLegal reports whether a partition can name a directory.
+func IsLegal(p checkpoint.Partition) bool {
+	illegal := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '.' && c != '_' && c != '-'
+	}
+	return p.Index >= 0 && p.Topic != "" && p.Topic != "." && p.Topic != ".." && len(p.Topic) <= maxTopicBytes &&
+		len(p.String()) <= maxNameBytes && !strings.ContainsFunc(p.Topic, illegal)
+}
+
+// IsForeignDir reports whether a directory in a log directory is known to be somebody else's.
+func IsForeignDir(name string) bool {
+	return name == "lost+found" || name == "__cluster_metadata-0" || name == "remote-log-index-cache"
+}
