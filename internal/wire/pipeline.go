@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"sync"
-	"time"
 )
 
 // A connection stops reading while this many requests, or requests of this size together, are
@@ -23,7 +21,6 @@ const (
 // One goroutine at a time has the turn to write: the reader while delegated is false, the writer
 // goroutine while it is true. The writer is started by the first reply that has to wait.
 type pipeline struct {
-	socket net.Conn
 	server *Server
 	// abort makes the reader give up.
 	abort func()
@@ -38,13 +35,12 @@ type pipeline struct {
 	hasWriter  bool
 
 	// These belong to whoever has the turn.
-	err       error // once it is set, replies are finished but not written
-	pieces    net.Buffers
-	unwritten net.Buffers // a view of pieces that writing consumes
+	err    error // once it is set, replies are finished but not written
+	output output
 }
 
 func newPipeline(server *Server, socket net.Conn, abort func()) *pipeline {
-	p := &pipeline{socket: socket, server: server, abort: abort}
+	p := &pipeline{server: server, abort: abort, output: output{socket: socket, server: server}}
 	p.work.L, p.room.L = &p.mu, &p.mu
 	return p
 }
@@ -156,78 +152,11 @@ func (p *pipeline) send(replies []*Reply) {
 		}
 	}
 	if p.err == nil {
-		if p.err = errors.Join(err, p.write(replies[:writable])); p.err != nil {
+		if p.err = errors.Join(err, p.output.write(replies[:writable])); p.err != nil {
 			p.abort()
 		}
 	}
 	for _, reply := range replies {
 		reply.release()
 	}
-}
-
-// write takes one system call for each run of bytes between file ranges.
-func (p *pipeline) write(replies []*Reply) error {
-	frameBytes := 0
-	for _, reply := range replies {
-		if !reply.Omit {
-			frameBytes += reply.seal()
-		}
-	}
-	if frameBytes == 0 {
-		return nil
-	}
-	if err := p.socket.SetWriteDeadline(time.Now().Add(p.server.options.WriteTimeout)); err != nil {
-		return err
-	}
-	for _, reply := range replies {
-		if reply.Omit {
-			continue
-		}
-		position := 0
-		for _, s := range reply.splices {
-			p.pieces = append(p.pieces, reply.Bytes[position:s.position])
-			position = s.position
-			if err := p.writePieces(); err != nil {
-				return err
-			}
-			if err := p.writeRange(s.source); err != nil {
-				return err
-			}
-		}
-		if position < len(reply.Bytes) {
-			p.pieces = append(p.pieces, reply.Bytes[position:])
-		}
-	}
-	if err := p.writePieces(); err != nil {
-		return err
-	}
-	p.server.metrics.sentBytes.Add(float64(frameBytes))
-	return nil
-}
-
-func (p *pipeline) writePieces() error {
-	p.unwritten = p.pieces
-	_, err := p.unwritten.WriteTo(p.socket)
-	clear(p.pieces)
-	p.pieces = p.pieces[:0]
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return errSlowReader
-	}
-	return err
-}
-
-// writeRange fails on a short send: the frame's size has gone out, so nothing can follow it.
-func (p *pipeline) writeRange(source Range) error {
-	n, err := source.WriteTo(p.socket)
-	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return errSlowReader
-	case isHangup(err):
-		return err
-	case err != nil:
-		return fmt.Errorf("%w: %w", errShortSend, err)
-	case n != int64(source.Len()):
-		return fmt.Errorf("%w: %d of %d bytes", errShortSend, n, source.Len())
-	}
-	return nil
 }

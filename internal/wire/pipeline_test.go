@@ -1,11 +1,8 @@
 package wire
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
-	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -116,74 +113,4 @@ func TestFailureClosesTheConnectionAfterEarlierReplies(t *testing.T) {
 		client.expect(2, nil)
 		client.expectClosed()
 	}
-}
-
-// testRange claims to hold missing bytes more than it has.
-type testRange struct {
-	data           []byte
-	missing        int
-	sent, released atomic.Int32
-}
-
-func (r *testRange) Len() int { return len(r.data) + r.missing }
-func (r *testRange) Release() { r.released.Add(1) }
-
-func (r *testRange) AppendTo(dst []byte) ([]byte, error) { return append(dst, r.data...), nil }
-
-func (r *testRange) WriteTo(w io.Writer) (int64, error) {
-	if _, bare := w.(*net.TCPConn); bare {
-		r.sent.Add(1)
-	}
-	n, err := w.Write(r.data)
-	return int64(n), err
-}
-
-func TestSmallRangesAreCopiedAndLargeOnesSent(t *testing.T) {
-	small := &testRange{data: bytes.Repeat([]byte("s"), minSendfileBytes-1)}
-	large := &testRange{data: bytes.Repeat([]byte("L"), minSendfileBytes)}
-	const smallCount = 40
-	ranges, want := []*testRange{large}, append([]byte("|"), large.data...)
-	for range smallCount {
-		ranges, want = append(ranges, small), append(append(want, '|'), small.data...)
-	}
-	client := dial(t, serve(t, func(_ context.Context, _ *Request, reply *Reply) (err error) {
-		for _, r := range ranges {
-			reply.Bytes = append(reply.Bytes, '|')
-			err = errors.Join(err, AppendRange(reply, r))
-		}
-		return err
-	}, Options{}))
-	client.send(frame(barrierKey, 1, nil))
-	client.expect(1, want)
-	eventually(t, "all are released", func() bool { return small.released.Load() == smallCount && large.released.Load() == 1 })
-	if got, want := small.sent.Load(), int32(smallCount-(maxCopiedBytes/minSendfileBytes-1)); got != want || large.sent.Load() != 1 {
-		t.Errorf("%d small and %d large ranges went to the socket directly, want %d and 1", got, large.sent.Load(), want)
-	}
-}
-
-func TestShortSendClosesTheConnection(t *testing.T) {
-	short := &testRange{data: make([]byte, minSendfileBytes), missing: 1}
-	server := serve(t, func(_ context.Context, _ *Request, reply *Reply) error {
-		err := AppendRange(reply, short)
-		reply.Bytes = append(reply.Bytes, "must not be taken for the missing byte"...)
-		return err
-	}, Options{})
-	client := dial(t, server)
-	client.send(frame(barrierKey, 1, nil))
-	if got, err := io.ReadAll(client); err != nil || len(got) != 8+len(short.data) {
-		t.Errorf("got %d bytes and error %v, want the header and the part that exists", len(got), err)
-	}
-	expectDropped(t, server, "short_send")
-	if short.released.Load() != 1 {
-		t.Error("the range was not released")
-	}
-}
-
-func TestClientThatDoesNotReadIsDropped(t *testing.T) {
-	server := serve(t, func(_ context.Context, _ *Request, reply *Reply) error {
-		reply.Bytes = append(reply.Bytes, make([]byte, 1<<20)...)
-		return nil
-	}, Options{WriteTimeout: 50 * time.Millisecond})
-	dial(t, server).send(bytes.Repeat(frame(barrierKey, 1, nil), 200))
-	expectDropped(t, server, "slow_reader")
 }

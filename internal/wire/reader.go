@@ -17,6 +17,9 @@ import (
 // the end of the buffer.
 const readAheadBytes = 64 << 10
 
+// shrinkAfterFrames is how many smaller frames in a row make a connection take smaller buffers.
+const shrinkAfterFrames = 16
+
 // reader buffers a connection's input. It holds no buffer while it waits between requests, and its
 // buffer grows with the bytes that have arrived, never with the size that a client announces.
 type reader struct {
@@ -27,9 +30,10 @@ type reader struct {
 
 	buffer     *buffer
 	start, end int // buffer.bytes[start:end] is unconsumed
-	// nextSize is the size for the next buffer. It follows the last frame, so that a steady stream
-	// of large requests is read straight into place.
-	nextSize int
+	// nextSize is the size for the next buffer. It fits the largest of the recent frames, so that
+	// requests are read straight into place even if their sizes vary.
+	nextSize      int
+	smallerFrames int // in a row, that would have done with less
 
 	// The argument and results of tryRead, and tryRead itself, bound once to save allocations.
 	wanted      int
@@ -63,7 +67,10 @@ func (r *reader) peek(ctx context.Context, n int) ([]byte, error) {
 // consume drops a frame of n bytes.
 func (r *reader) consume(n int) {
 	r.start += n
-	r.nextSize = bufferSize(min(max(n+prefixBytes, min(8*n, readAheadBytes)), maxPooledBufferBytes))
+	size := bufferSize(min(max(n+prefixBytes, min(8*n, readAheadBytes)), maxPooledBufferBytes))
+	if r.smallerFrames++; size >= r.nextSize || r.smallerFrames >= shrinkAfterFrames {
+		r.nextSize, r.smallerFrames = size, 0
+	}
 	switch {
 	case r.buffered() == 0:
 		r.release()

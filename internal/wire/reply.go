@@ -10,7 +10,8 @@ import (
 const (
 	// Below this size, reading a range into the reply is cheaper than a sendfile call of its own.
 	minSendfileBytes = 32 << 10
-	// maxCopiedBytes bounds the memory that ranges take in one reply; further ones go by sendfile.
+	// maxCopiedBytes bounds the memory that ranges take in one reply. Further small ones are read as
+	// the reply is written.
 	maxCopiedBytes = 1 << 20
 )
 

@@ -1,0 +1,128 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+)
+
+// stagingBytes is how much of a reply's small ranges is read from files between two writes.
+const stagingBytes = 256 << 10
+
+// output puts finished replies on a socket in as few system calls as it can: one for each run of bytes
+// and small ranges, and one for each large range.
+type output struct {
+	socket net.Conn
+	server *Server
+
+	pieces    net.Buffers
+	unwritten net.Buffers // a view of pieces that writing consumes
+	// staging holds the small ranges among pieces, in its first stagedBytes. It is nil between writes.
+	staging     *buffer
+	stagedBytes int
+}
+
+func (o *output) write(replies []*Reply) error {
+	frameBytes := 0
+	for _, reply := range replies {
+		if !reply.Omit {
+			frameBytes += reply.seal()
+		}
+	}
+	if frameBytes == 0 {
+		return nil
+	}
+	if err := o.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
+		return err
+	}
+	defer o.releaseStaging()
+	for _, reply := range replies {
+		if err := o.add(reply); err != nil {
+			return err
+		}
+	}
+	if err := o.flush(); err != nil {
+		return err
+	}
+	o.server.metrics.sentBytes.Add(float64(frameBytes))
+	return nil
+}
+
+func (o *output) add(reply *Reply) error {
+	if reply.Omit {
+		return nil
+	}
+	position := 0
+	for _, s := range reply.splices {
+		o.pieces, position = append(o.pieces, reply.Bytes[position:s.position]), s.position
+		add := o.send
+		if s.source.Len() < minSendfileBytes {
+			add = o.stage
+		}
+		if err := add(s.source); err != nil {
+			return err
+		}
+	}
+	if position < len(reply.Bytes) {
+		o.pieces = append(o.pieces, reply.Bytes[position:])
+	}
+	return nil
+}
+
+func (o *output) stage(source Range) error {
+	if o.staging == nil {
+		o.staging = newBuffer(stagingBytes)
+	}
+	if o.stagedBytes+source.Len() > stagingBytes {
+		if err := o.flush(); err != nil {
+			return err
+		}
+	}
+	piece, err := source.AppendTo(o.staging.bytes[o.stagedBytes:o.stagedBytes])
+	o.pieces, o.stagedBytes = append(o.pieces, piece), o.stagedBytes+source.Len()
+	return checkWhole(source, int64(len(piece)), err)
+}
+
+func (o *output) releaseStaging() {
+	if o.staging != nil {
+		o.staging.release()
+		o.staging = nil
+	}
+}
+
+func (o *output) send(source Range) error {
+	if err := o.flush(); err != nil {
+		return err
+	}
+	n, err := source.WriteTo(o.socket)
+	return checkWhole(source, n, err)
+}
+
+func (o *output) flush() error {
+	o.unwritten = o.pieces
+	_, err := o.unwritten.WriteTo(o.socket)
+	clear(o.pieces)
+	o.pieces, o.stagedBytes = o.pieces[:0], 0
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return errSlowReader
+	}
+	return err
+}
+
+// checkWhole fails if a range gave less than it promised: the frame's size counts on all of it, so
+// nothing can follow.
+func checkWhole(source Range, n int64, err error) error {
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return errSlowReader
+	case isHangup(err):
+		return err
+	case err != nil:
+		return fmt.Errorf("%w: %w", errShortSend, err)
+	case n != int64(source.Len()):
+		return fmt.Errorf("%w: %d of %d bytes", errShortSend, n, source.Len())
+	}
+	return nil
+}
