@@ -113,7 +113,7 @@ func (f *fetching) decode(body []byte) bool {
 func (f *fetching) decodePartition(in *decoder) {
 	wanted := wantedPartition{index: in.Int32(), currentEpoch: replica.NoEpoch}
 	if f.version >= 9 {
-		wanted.currentEpoch = in.Int32()
+		wanted.currentEpoch = max(in.Int32(), replica.NoEpoch)
 	}
 	read := replica.Read{Offset: in.Int64(), LastEpoch: replica.NoEpoch}
 	if f.version >= 12 {

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -36,19 +37,16 @@ type Read struct {
 
 // Run fills in the results. It returns once there are MinBytes, or a partition has an error or more
 // than one reply can hold, or with whatever there is when MaxWait has passed or ctx ends.
+//
+// As in Kafka, a partition that does not exist is no reason to stop waiting for the others: its client
+// would ask again at once, and again, until it next refreshes its metadata.
 func (f *Fetch) Run(ctx context.Context) {
-	if f.read() || f.MaxWait <= 0 || len(f.Reads) == 0 {
+	if f.read() || f.MaxWait <= 0 {
 		return
 	}
 	changed := make(chan struct{}, 1)
-	for i := range f.Reads {
-		f.Reads[i].Partition.Log.Watch(changed)
-	}
-	defer func() {
-		for i := range f.Reads {
-			f.Reads[i].Partition.Log.Unwatch(changed)
-		}
-	}()
+	f.eachLog((*log.Log).Watch, changed)
+	defer f.eachLog((*log.Log).Unwatch, changed)
 	timer := time.NewTimer(f.MaxWait)
 	defer timer.Stop()
 	// The first of these reads catches what was committed before the watches began.
@@ -63,24 +61,44 @@ func (f *Fetch) Run(ctx context.Context) {
 	}
 }
 
-// read replaces the results, and reports whether they are worth sending at once.
+func (f *Fetch) eachLog(call func(*log.Log, chan<- struct{}), changed chan struct{}) {
+	for i := range f.Reads {
+		if partitionLog := f.Reads[i].Partition.Log; partitionLog != nil {
+			call(partitionLog, changed)
+		}
+	}
+}
+
+// read brings the results up to date, and reports whether they are worth sending at once.
 func (f *Fetch) read() (complete bool) {
 	var totalBytes int64
+	mayGrow := false
 	for i := range f.Reads {
 		r := &f.Reads[i]
-		if r.Err == nil {
+		if maxBytes := max(0, min(r.MaxBytes, f.MaxBytes-totalBytes)); r.Err == nil && !r.isCurrent(maxBytes) {
 			r.Fetched.Batches.Release()
-			r.Fetched, r.Err = r.read(log.ReadOptions{
-				MaxBytes: max(0, min(r.MaxBytes, f.MaxBytes-totalBytes)),
-				// A consumer must get past a batch that is larger than its limits.
-				AtLeastOneBatch: totalBytes == 0,
-				Isolation:       f.Isolation,
-			})
-			totalBytes += int64(r.Fetched.Batches.Len())
+			// A consumer must get past a batch that is larger than its limits.
+			r.Fetched, r.Err = r.read(log.ReadOptions{MaxBytes: maxBytes, AtLeastOneBatch: totalBytes == 0, Isolation: f.Isolation})
 		}
-		complete = complete || r.Err != nil || r.Diverged != nil || r.Fetched.More
+		totalBytes += int64(r.Fetched.Batches.Len())
+		mayGrow = mayGrow || r.Err == nil
+		complete = complete || r.Err != nil && !isUnknown(r.Err) || r.Diverged != nil || r.Fetched.More
 	}
-	return complete || totalBytes >= f.MinBytes
+	return complete || !mayGrow || totalBytes >= f.MinBytes
+}
+
+func isUnknown(err error) bool {
+	return errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.UnknownTopicID)
+}
+
+// isCurrent reports whether the batches found earlier are still the answer. Without it, a fetch that
+// waits for many bytes would go to the disk for every partition each time that any of them grew.
+func (r *Read) isCurrent(maxBytes int64) bool {
+	if size := int64(r.Fetched.Batches.Len()); size == 0 || size > maxBytes {
+		return false
+	}
+	then, now := r.Fetched.Offsets, r.Partition.Log.Offsets()
+	return then.Start == now.Start && then.LastStable == now.LastStable && then.HighWatermark == now.HighWatermark
 }
 
 func (r *Read) read(options log.ReadOptions) (log.Fetched, error) {
