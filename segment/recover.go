@@ -30,6 +30,8 @@ type Recovery struct {
 	// Rewrite writes the unsynced batches again. After a failed sync they can be readable from the page
 	// cache, yet marked clean and missing from the device.
 	Rewrite bool
+	// Unsynced says that an earlier recovery may have cut the files, and died before it synced them.
+	Unsynced bool
 	// Visit is shown each good batch that is found.
 	Visit AbortFinder
 }
@@ -70,10 +72,12 @@ func (s *Segment) Recover(r Recovery) (Recovered, error) {
 		if err := s.reset(); err != nil {
 			return Recovered{}, err
 		}
+		s.spare, r.Unsynced = true, true
+	}
+	if r.Unsynced {
 		for _, file := range s.files() {
 			file.MarkDirty()
 		}
-		s.spare = true
 	}
 	if r.Replay != nil {
 		if err := r.Replay(s.data); err != nil {

@@ -1,0 +1,168 @@
+package log
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+var errSuperseded = fmt.Errorf("%w: the log was truncated or its leader epoch changed", kerr.NotLeaderForPartition)
+
+// mark is a place between two batches.
+type mark struct {
+	// offset is the next offset there.
+	offset int64
+	// base names a segment, and position is the number of its bytes before the place.
+	base, position int64
+}
+
+func (m mark) before(other mark) bool {
+	return m.offset < other.offset || m.offset == other.offset && m.base < other.base
+}
+
+// Offsets says how far a log reaches.
+type Offsets struct {
+	// Start is the first offset that can be read.
+	Start int64
+	// LastStable is where ReadCommitted ends: at the oldest undecided transaction, or the high watermark.
+	LastStable int64
+	// HighWatermark follows the last committed record.
+	HighWatermark int64
+	// Durable follows the last record that would survive a power cut.
+	Durable int64
+	// RecoveryPoint follows the last record that would survive one without the journal.
+	RecoveryPoint int64
+	// End is the offset that the next record gets.
+	End int64
+}
+
+// Offsets returns the log's offsets, all from one moment.
+func (l *Log) Offsets() Offsets {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	return l.offsets()
+}
+
+func (s *state) offsets() Offsets {
+	return Offsets{
+		Start: s.start, LastStable: max(s.lastStable, s.start), HighWatermark: s.highWatermark.offset,
+		Durable: s.durable.offset, RecoveryPoint: s.recoveryPoint, End: s.end.offset,
+	}
+}
+
+// Committed reports whether the records before nextOffset are below the high watermark.
+func (l *Log) Committed(nextOffset int64) bool {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	return l.highWatermark.offset >= nextOffset
+}
+
+// Commit returns once the records before nextOffset are below the high watermark, and starts the sync
+// that takes them there. The sync may run on the caller's goroutine, and ctx does not interrupt that.
+// After an error the records may still be committed later.
+func (l *Log) Commit(ctx context.Context, nextOffset int64) error {
+	l.stateMu.Lock()
+	era, committed := l.era, l.highWatermark.offset >= nextOffset
+	l.stateMu.Unlock()
+	if committed {
+		return nil
+	}
+	if l.journal != nil {
+		l.journal.Drive()
+	}
+	for {
+		advanced, err := l.pending(era, nextOffset)
+		if advanced == nil {
+			return err
+		}
+		if l.journal == nil {
+			if err := l.commitAlone(nextOffset); err != nil && !l.Committed(nextOffset) {
+				return err
+			}
+			continue
+		}
+		select {
+		case <-advanced:
+		case <-l.volume.Fenced():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// pending returns a channel to wait on, or nil and the outcome of the commit.
+func (l *Log) pending(era uint64, nextOffset int64) (<-chan struct{}, error) {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	switch {
+	case l.era != era || nextOffset > l.end.offset:
+		return nil, errSuperseded
+	case l.highWatermark.offset >= nextOffset:
+		return nil, nil
+	}
+	if err := l.usable(); err != nil {
+		return nil, err
+	}
+	if l.advanced == nil {
+		l.advanced = make(chan struct{})
+	}
+	return l.advanced, nil
+}
+
+// advanceDurable records that all before m is durable.
+func (l *Log) advanceDurable(incarnation uint64, m mark) {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	if incarnation == l.incarnation && l.durable.before(m) {
+		l.durable = m
+		l.raiseHighWatermark()
+	}
+}
+
+// raiseHighWatermark and wake are called with stateMu held.
+func (l *Log) raiseHighWatermark() {
+	target := l.end
+	if l.durable.offset < l.syncNeeded {
+		target = l.durable
+	}
+	if !l.highWatermark.before(target) {
+		return
+	}
+	l.highWatermark, l.lastStable = target, target.offset
+	if unstable, ok := l.producers.FirstUnstableOffset(target.offset); ok {
+		l.lastStable = min(unstable, target.offset)
+	}
+	l.wake()
+}
+
+func (l *Log) wake() {
+	if l.advanced != nil {
+		close(l.advanced)
+		l.advanced = nil
+	}
+	for _, watcher := range l.watchers {
+		select {
+		case watcher <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Watch has the log send to changed, without blocking, whenever a read might give a different result.
+// Give the channel a buffer.
+func (l *Log) Watch(changed chan<- struct{}) {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	l.watchers = append(l.watchers, changed)
+}
+
+// Unwatch undoes one Watch.
+func (l *Log) Unwatch(changed chan<- struct{}) {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	if i := slices.Index(l.watchers, changed); i >= 0 {
+		l.watchers = slices.Delete(l.watchers, i, i+1)
+	}
+}

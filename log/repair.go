@@ -1,0 +1,173 @@
+package log
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+
+	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/segment"
+)
+
+// Loss is a run of offsets whose records were destroyed by damage. In a compacted log, some of them may
+// have been gone before.
+type Loss struct {
+	FirstOffset, NextOffset int64
+	// Path is the file that keeps the damaged bytes.
+	Path string
+}
+
+// Losses lists what Repair has found. A loss is listed for as long as its file is there when the log is opened.
+func (l *Log) Losses() []Loss {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	var losses []Loss
+	for _, d := range l.losses {
+		if d.NextOffset > d.FirstOffset {
+			losses = append(losses, Loss{FirstOffset: d.FirstOffset, NextOffset: d.NextOffset, Path: l.dir.Path(d.Name())})
+		}
+	}
+	return losses
+}
+
+func (l *Log) noteSuspect() {
+	l.hasSuspects.Store(true)
+	if l.onSuspect != nil {
+		l.onSuspect()
+	}
+}
+
+// markSuspect is for damage that recovery has found. The next checkpoint will cover the segment, so
+// without a marker a second crash would leave it trusted.
+func (l *Log) markSuspect(s *segment.Segment) error {
+	s.MarkSuspect()
+	if l.marked[s.BaseOffset()] {
+		return nil
+	}
+	l.logger.Error("a segment is damaged in bytes that were synced; its intact batches stay readable",
+		"file", l.dir.Path(segment.FileName(s.BaseOffset(), segment.LogExtension)))
+	l.marked[s.BaseOffset()] = true
+	return l.createEmpty(layout.SuspectMarker(s.BaseOffset()))
+}
+
+func (l *Log) unmark(baseOffset int64) error {
+	if !l.marked[baseOffset] {
+		return nil
+	}
+	delete(l.marked, baseOffset)
+	return l.dir.Remove(layout.SuspectMarker(baseOffset))
+}
+
+// endsFull reports whether a sealed segment's last batch must reach the next segment. Kafka's cleaner,
+// unlike ours, can leave a gap there.
+func (l *Log) endsFull(s *segment.Segment) bool {
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	return !l.config.Load().Compact && s.BaseOffset() >= l.firstDirty
+}
+
+// Verify checks the batches and the indexes of the segment that holds offset, or of the first. It calls
+// progress with the length of each batch, and stops if that fails. It returns the offset to go on from,
+// or -1 after the last segment, and does so after damage too. A damaged segment becomes suspect.
+func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset int64, _ error) {
+	v, err := l.view()
+	if err != nil {
+		return -1, err
+	}
+	s := v.segments.holding(max(offset, v.Start))
+	if s == v.segments.active {
+		if nextOffset = -1; v.end.position > 0 {
+			err = s.Verify(v.End, false, progress)
+		}
+	} else {
+		nextOffset = v.segments.limit(s)
+		if err = s.Verify(nextOffset, true, progress); err == nil {
+			err = l.verifyEnd(s, nextOffset)
+		}
+	}
+	if errors.Is(err, fs.ErrClosed) { // It has been removed, or replaced by one that was just checked.
+		return nextOffset, nil
+	}
+	return nextOffset, err
+}
+
+func (l *Log) verifyEnd(s *segment.Segment, limit int64) error {
+	info, err := s.Info()
+	if err != nil || info.NextOffset == limit || !l.endsFull(s) {
+		return err
+	}
+	s.MarkSuspect()
+	return fmt.Errorf("%s lacks offsets %d to %d", l.dir.Path(segment.FileName(s.BaseOffset(), segment.LogExtension)), info.NextOffset, limit-1)
+}
+
+// Repair puts the suspect segments right. Wrong indexes are rebuilt. Damaged bytes move to a
+// cordwood-damaged file, and batches without records take their offsets, which lets consumers pass.
+// Until then, reads of a suspect segment check every batch. It costs nothing if there is none.
+func (l *Log) Repair(ctx context.Context) error {
+	if !l.hasSuspects.Swap(false) {
+		return nil
+	}
+	err := l.repair(ctx)
+	if v, _ := l.view(); err != nil || v.segments.active.Suspect() {
+		l.hasSuspects.Store(true)
+	}
+	return err
+}
+
+func (l *Log) repair(ctx context.Context) error {
+	v, err := l.view()
+	if err == nil && v.segments.active.Suspect() {
+		err = l.Roll()
+	}
+	if err != nil {
+		return err
+	}
+	r, err := l.beginRewrite(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	var errs []error
+	for _, s := range r.Segments() {
+		if s.Suspect() {
+			errs = append(errs, r.repair(s))
+			r.discardDrafts()
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (r *Rewrite) repair(s *segment.Segment) error {
+	l := r.log
+	v, err := l.view()
+	if err != nil {
+		return err
+	}
+	limit, endsFull := v.segments.limit(s), l.marked[s.BaseOffset()] || l.endsFull(s)
+	nextOffset := s.BaseOffset()
+	for piece, err := range s.Pieces(s.BaseOffset(), min(limit, s.BaseOffset()+math.MaxInt32+1)) {
+		if err = errors.Join(err, r.ctx.Err()); err != nil {
+			return err
+		}
+		if piece.Batch == nil {
+			return r.mend(s, endsFull)
+		}
+		nextOffset = batch.Batch(piece.Batch).LastOffset() + 1
+	}
+	if endsFull && nextOffset < limit {
+		return r.mend(s, endsFull)
+	}
+	replayer, err := l.replayerAt(v.segments, s.BaseOffset())
+	if err != nil {
+		return err
+	}
+	// The new files are not synced into place: if a crash brings the old ones back, they are found out again.
+	if err := s.RebuildIndexes(replayer.findAbort); err != nil {
+		return err
+	}
+	l.logger.Warn("rebuilt a segment's indexes; no records were lost", "partition", l.name, "base_offset", s.BaseOffset())
+	return l.unmark(s.BaseOffset())
+}

@@ -1,0 +1,115 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/segment"
+)
+
+// TruncateTo durably removes the batch that holds offset and all later ones, committed or not. Below
+// the first segment, it leaves the log empty at offset. After a crash during the call, the log ends
+// somewhere between its old end and the new one.
+func (l *Log) TruncateTo(offset int64) error {
+	if offset < 0 {
+		return fmt.Errorf("cannot truncate %s to the negative offset %d", l.name, offset)
+	}
+	l.turn.seize()
+	defer l.turn.release()
+	defer l.lockAll()()
+	if err := l.usable(); err != nil || offset >= l.end.offset {
+		return err
+	}
+	last := l.segments.holding(offset)
+	if _, err := last.Info(); err != nil {
+		return err
+	}
+	if last.Suspect() && offset >= last.BaseOffset() {
+		return fmt.Errorf("%s must be repaired before it is truncated to %d", l.name, offset)
+	}
+	oldEnd := l.end.offset
+	// Half a truncation cannot be undone here, but recovery can finish it.
+	if err := l.truncate(offset, last); err != nil {
+		return l.volume.Fence(fmt.Errorf("truncate %s: %w", l.name, err))
+	}
+	if l.journal != nil {
+		l.journal.RequestCheckpoint() // Kafka's checkpoint files still have the old offsets.
+	}
+	l.logger.Info("truncated the log", "partition", l.name, "from", oldEnd, "to", l.end.offset)
+	return nil
+}
+
+func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
+	if err := l.reincarnate(min(offset, last.BaseOffset())); err != nil {
+		return err
+	}
+	l.truncation.Lock()
+	defer l.truncation.Unlock()
+	removed := slices.Collect(l.segments.from(offset))
+	if offset >= last.BaseOffset() {
+		removed, err = removed[1:], last.TruncateTo(offset)
+	} else {
+		last, err = l.createSegment(offset)
+	}
+	if err != nil {
+		return err
+	}
+	l.replaceSegments(removed, last)
+	// Newest first, so that a process that is killed leaves no gap.
+	for _, s := range slices.Backward(removed) {
+		if err := errors.Join(s.Remove(), l.unmark(s.BaseOffset())); err != nil {
+			return err
+		}
+	}
+	if err := l.endAt(last); err != nil {
+		return err
+	}
+	if err := l.syncLocked(); err != nil {
+		return err
+	}
+	// Only now, and not durably: the lower offset is safe, but tells less damage from a torn tail.
+	return l.markSynced(l.end.offset)
+}
+
+// endAt brings all else in line with a truncated last segment.
+func (l *Log) endAt(last *segment.Segment) error {
+	info, err := last.Info()
+	if err != nil {
+		return err
+	}
+	end := mark{offset: info.NextOffset, base: last.BaseOffset(), position: info.Bytes}
+	replayer, err := l.replayerAt(l.segments, end.offset)
+	if err != nil {
+		return err
+	}
+	if err := l.keepSnapshots(replayer.snapshots, end.offset); err != nil {
+		return err
+	}
+	if l.start > end.offset {
+		if err := l.setMarker(&l.stored.startMarker, layout.StartMarker(end.offset)); err != nil {
+			return err
+		}
+	}
+	l.stored.syncedBase = end.base
+	l.activate()
+	l.noteChange()
+
+	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
+	l.start, l.firstDirty = min(l.start, end.offset), min(l.firstDirty, end.base)
+	l.epochs, l.producers = l.epochs.before(end.offset), replayer.state
+	l.era++
+	l.restartAt(end)
+	return nil
+}
+
+// restartAt makes end, before which all is durable, the end of the log. stateMu is held.
+func (l *Log) restartAt(end mark) {
+	l.end, l.durable, l.syncNeeded, l.pinnedBase = end, end, end.offset, min(l.pinnedBase, end.base)
+	l.recoveryPoint = min(l.recoveryPoint, end.offset)
+	l.highWatermark = mark{offset: math.MinInt64}
+	l.raiseHighWatermark()
+}

@@ -1,0 +1,147 @@
+package logmanager
+
+import (
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/journal"
+	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/internal/volume"
+	"github.com/cordwood/cordwood/log"
+)
+
+// unknownBrokerEpoch is what the clean-shutdown marker holds: there is no controller to give one.
+const unknownBrokerEpoch = -1
+
+// directory is one log directory.
+type directory struct {
+	manager *Manager
+	path    string
+	volume  *volume.Volume
+	lock    io.Closer
+	// journal is set by Load, under the manager's mu, unless the directory is offline by then.
+	journal *journal.Journal
+	offsets offsetFiles
+	// scrub belongs to the scrub job.
+	scrub layout.Scrub
+
+	trashMu sync.Mutex
+	trash   []trash
+}
+
+// trash is a -delete directory.
+type trash struct {
+	name string
+	due  time.Time
+}
+
+func (m *Manager) newDirectory(path string) *directory {
+	d := &directory{manager: m, path: path}
+	d.offsets.written = map[string][]byte{}
+	syncSeconds := m.metrics.syncSeconds.WithLabelValues(label(path))
+	d.volume = volume.New(path, volume.Options{
+		FS: m.options.FS, Cache: m.cache, Reserve: true, Logger: m.options.Logger,
+		OnSync: func(took time.Duration) { syncSeconds.Observe(took.Seconds()) },
+		OnFence: func(cause error) {
+			m.options.Logger.Error("a log directory has failed, and is offline until the next start", "dir", path, "error", cause)
+			if m.failedDirs.Add(1) == int64(len(m.dirs)) {
+				close(m.failed)
+			}
+		},
+	})
+	return d
+}
+
+func (d *directory) file(name string) string { return filepath.Join(d.path, name) }
+
+// logOptions returns what every log of the directory is opened with.
+func (d *directory) logOptions(topicID [16]byte, config log.Config) log.Options {
+	m := d.manager
+	return log.Options{
+		Config: config, TopicID: topicID, Logger: m.options.Logger, Now: m.options.Now, OnSuspect: m.repairDue.Raise,
+		Volume: d.volume, Journal: d.journal,
+	}
+}
+
+// retire gives a partition's directory the role Deleted or Stray, durably after the next SyncDir.
+func (d *directory) retire(name string, id Partition, role layout.Role) (newName string, _ error) {
+	newName = layout.DirName(id, role)
+	return newName, d.volume.Rename(d.file(name), d.file(newName))
+}
+
+// discard has -delete directories removed in due course. Their names must be durable: half a directory
+// under its old name would look like a damaged partition.
+func (d *directory) discard(names ...string) {
+	d.trashMu.Lock()
+	defer d.trashMu.Unlock()
+	due := d.manager.options.Now().Add(d.manager.options.DeleteDelay)
+	for _, name := range names {
+		d.trash = append(d.trash, trash{name: name, due: due})
+	}
+}
+
+// nextTrash takes a directory that is due for removal, which on a full disk any is.
+func (d *directory) nextTrash() (name string, ok bool) {
+	d.trashMu.Lock()
+	defer d.trashMu.Unlock()
+	if len(d.trash) == 0 || !d.volume.Full() && d.manager.options.Now().Before(d.trash[0].due) {
+		return "", false
+	}
+	name, d.trash = d.trash[0].name, slices.Delete(d.trash, 0, 1)
+	return name, true
+}
+
+// stop leaves the directory fit for Kafka: whole logs, its checkpoint files, no journal, and its marker.
+func (d *directory) stop() error {
+	if err := d.journal.Checkpoint(); err != nil {
+		return err
+	}
+	partitions := d.manager.list(d)
+	if err := d.manager.tasks.Each(len(partitions), syncWorkers, func(i int) error { return partitions[i].log.Close() }); err != nil {
+		return err
+	}
+	d.journal.Close()
+	if err := journal.Remove(d.volume, d.path); err != nil {
+		return err
+	}
+	if err := d.volume.Remove(d.file(layout.GuardDir)); err != nil {
+		return err
+	}
+	return vfs.ReplaceFile(d.volume, d.file(checkpoint.CleanShutdownFile), checkpoint.EncodeCleanShutdown(unknownBrokerEpoch))
+}
+
+// abandon frees the descriptors and memory of whatever is still open, and writes nothing.
+func (d *directory) abandon() {
+	for _, p := range d.manager.list(d) {
+		p.log.Abandon()
+	}
+	if d.journal != nil {
+		d.journal.Close()
+	}
+}
+
+func (d *directory) release() error {
+	if d.abandon(); d.lock == nil {
+		return nil
+	}
+	return d.lock.Close()
+}
+
+// report logs the failure of background work, unless that has been or need not be.
+func (d *directory) report(what string, id Partition, err error) {
+	if err == nil || errors.Is(err, log.ErrClosed) || errors.Is(err, volume.ErrFenced) || isCanceled(err) {
+		return
+	}
+	logger := d.manager.options.Logger.With("dir", d.path)
+	if id != (Partition{}) {
+		logger = logger.With("partition", id.String())
+	}
+	d.manager.metrics.jobFailures.WithLabelValues(what).Inc()
+	logger.Error("background work failed, and will be tried again", "job", what, "error", err)
+}

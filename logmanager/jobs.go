@@ -1,0 +1,133 @@
+package logmanager
+
+import (
+	"context"
+	"time"
+
+	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/cleaner"
+	"github.com/cordwood/cordwood/internal/task"
+	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/log"
+)
+
+// The names of the jobs, as the log and the metrics give them.
+const (
+	retentionJob     = "retention"
+	sweepJob         = "sweep"
+	flushJob         = "flush"
+	producersJob     = "producer-expiration"
+	startOffsetJob   = "start-offset-checkpoint"
+	highWatermarkJob = "high-watermark-checkpoint"
+	repairJob        = "repair"
+	scrubJob         = "scrub"
+	moveJob          = "move"
+	cleanerJob       = "cleaner"
+)
+
+const (
+	sweepInterval       = time.Second
+	repairRetryInterval = time.Minute
+)
+
+func (m *Manager) startJobs() {
+	o := &m.options
+	periodic := func(name string, interval time.Duration, signal task.Signal, run func(context.Context)) {
+		if interval != log.Forever {
+			m.tasks.Repeat(task.Job{Name: name, Delay: o.InitialTaskDelay, Interval: interval, Signal: signal, Run: run})
+		}
+	}
+	periodic(retentionJob, o.RetentionCheckInterval, m.retentionDue, m.eachLog(retentionJob, syncWorkers,
+		func(_ context.Context, l *log.Log) error { return l.ApplyRetention() }))
+	periodic(flushJob, o.FlushCheckInterval, nil, m.eachLog(flushJob, syncWorkers,
+		func(_ context.Context, l *log.Log) error { return l.SyncIfDue() }))
+	periodic(producersJob, o.ProducerExpirationCheckInterval, nil, m.eachLog(producersJob, 1,
+		func(_ context.Context, l *log.Log) error {
+			l.ExpireProducers(o.ProducerExpiration)
+			return nil
+		}))
+	periodic(startOffsetJob, o.StartOffsetCheckpointInterval, nil, m.refreshOffsets(startOffsetJob, checkpoint.LogStartFile))
+	periodic(highWatermarkJob, o.HighWatermarkCheckpointInterval, nil, m.refreshOffsets(highWatermarkJob, checkpoint.HighWatermarkFile))
+
+	m.tasks.Repeat(task.Job{Name: sweepJob, Delay: sweepInterval, Interval: sweepInterval, Run: m.sweep})
+	m.tasks.Repeat(task.Job{Name: moveJob, Delay: task.Never, Interval: task.Never, Signal: m.moveDue, Run: m.runMoves})
+	m.tasks.Repeat(task.Job{
+		Name: repairJob, Delay: repairRetryInterval, Interval: repairRetryInterval, Signal: m.repairDue,
+		Run: m.eachLog(repairJob, 1, func(ctx context.Context, l *log.Log) error { return l.Repair(ctx) }),
+	})
+	for _, d := range m.dirs {
+		if !o.DisableScrub {
+			periodic(scrubJob, min(o.ScrubInterval, time.Minute), nil, d.runScrub)
+		}
+	}
+	if !o.DisableCleaner {
+		c := cleaner.New(o.Cleaner)
+		m.tasks.Repeat(task.Job{Name: cleanerJob, Interval: task.Never, Run: func(ctx context.Context) { c.Run(ctx, cleanerSource{m}) }})
+	}
+}
+
+// eachLog returns a job that does something to every online log. A failure of one does not stop it.
+func (m *Manager) eachLog(name string, workers int, work func(context.Context, *log.Log) error) func(context.Context) {
+	return func(ctx context.Context) {
+		partitions := m.list(nil)
+		_ = m.tasks.Each(len(partitions), workers, func(i int) error {
+			if p := partitions[i]; p.dir.volume.Err() == nil {
+				p.dir.report(name, p.id, work(ctx, p.log))
+			}
+			return ctx.Err()
+		})
+	}
+}
+
+func (m *Manager) refreshOffsets(name, file string) func(context.Context) {
+	return func(context.Context) {
+		for _, d := range m.dirs {
+			if d.volume.Err() == nil {
+				d.report(name, Partition{}, d.stageOffsets(file))
+			}
+		}
+	}
+}
+
+// sweep removes what is due for removal, and looks after the directories that are full or have failed.
+func (m *Manager) sweep(ctx context.Context) {
+	for _, d := range m.dirs {
+		if d.volume.Err() != nil {
+			d.abandon()
+			continue
+		}
+		if d.volume.Full() && d.volume.Admit(0) != nil {
+			m.retentionDue.Raise()
+		}
+		for ctx.Err() == nil {
+			name, due := d.nextTrash()
+			if !due {
+				break
+			}
+			d.report(sweepJob, Partition{}, vfs.RemoveAll(d.volume, d.file(name)))
+		}
+	}
+	m.eachLog(sweepJob, 1, func(_ context.Context, l *log.Log) error { return l.Sweep() })(ctx)
+}
+
+// cleanerSource is a Manager as a cleaner.Source.
+type cleanerSource struct{ manager *Manager }
+
+func (s cleanerSource) Logs() []*log.Log {
+	var logs []*log.Log
+	for _, p := range s.manager.list(nil) {
+		// A move would keep a round waiting, and with it the cleaner's thread.
+		if p.dir.volume.Err() == nil && p.move == nil {
+			logs = append(logs, p.log)
+		}
+	}
+	return logs
+}
+
+func (s cleanerSource) Cleaned(l *log.Log) {
+	for _, p := range s.manager.list(nil) {
+		if p.log == l {
+			p.dir.report(cleanerJob, p.id, p.dir.stageOffsets(checkpoint.CleanerFile))
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package logmanager
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/journal"
+	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/log"
+)
+
+// Fate is what becomes of a partition that Load finds.
+type Fate int
+
+const (
+	// Keep opens its log.
+	Keep Fate = iota
+	// Discard deletes it. Say so only on the strength of a durable record that its topic was deleted.
+	Discard
+	// Stray renames its directory to -stray, which is never served and never deleted.
+	Stray
+)
+
+// Catalog tells Load about a partition that it has found, with the config for one to keep. The topic's
+// name is empty for a partition that only the journal knows. An error stops the load before it has
+// changed anything.
+type Catalog func(id Partition, topicID [16]byte) (Fate, log.Config, error)
+
+// survey is what a directory holds at the start. Making one changes nothing.
+type survey struct {
+	dir                          *directory
+	past                         *journal.Past
+	marked, guarded, interrupted bool
+	deleted                      []string
+	found                        []*found
+	// unclaimed lists the journal's partitions that have no directory here and were not deleted.
+	unclaimed []journal.Key
+}
+
+// found is the directory of a partition, live or future.
+type found struct {
+	dir     *directory
+	name    string
+	id      Partition
+	role    layout.Role
+	topicID [16]byte // Zero if partition.metadata is missing or damaged.
+	fate    Fate
+	config  log.Config
+}
+
+// clean reports whether the last stop was clean, and no start has begun since.
+func (s *survey) clean() bool { return s.marked && !s.guarded }
+
+func (d *directory) survey() (_ *survey, err error) {
+	s := &survey{dir: d}
+	entries, err := d.volume.List(d.path)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		s.add(entry)
+	}
+	if err := d.loadScrub(); err != nil {
+		return nil, err
+	}
+	m := d.manager
+	if err := m.tasks.Each(len(s.found), m.options.RecoveryThreads, func(i int) error { return s.found[i].readTopicID() }); err != nil {
+		return nil, err
+	}
+	if s.past, err = journal.Read(d.volume, d.path); errors.Is(err, journal.ErrNoSnapshot) {
+		return nil, fmt.Errorf("%w; restore %s, or run `broker repair` to go on without the journal", err, journal.SnapshotFiles[0])
+	} else if err != nil {
+		return nil, err
+	}
+	if s.past.Found && !s.guarded {
+		s.past.Close()
+		return nil, fmt.Errorf("the journal is there but %s is not, so Kafka may have changed the logs since; "+
+			"if it has not, create that directory again, and if it has, move cordwood-journal-* and cordwood-snapshot* away", layout.GuardDir)
+	}
+	return s, nil
+}
+
+func (s *survey) add(entry vfs.Entry) {
+	switch id, role, isPartition := layout.ParseDirName(entry.Name); {
+	case entry.Name == layout.GuardDir:
+		s.guarded = true
+	case entry.Name == checkpoint.CleanShutdownFile:
+		s.marked = true
+	case entry.Name == layout.RecoveringFile:
+		s.interrupted = true
+	case !entry.IsDir || layout.IsForeignDir(entry.Name):
+	case !isPartition:
+		s.dir.manager.options.Logger.Warn("ignoring a directory that is not a partition's", "dir", s.dir.path, "name", entry.Name)
+	case role == layout.Deleted:
+		s.deleted = append(s.deleted, entry.Name)
+	case role != layout.Stray:
+		s.found = append(s.found, &found{dir: s.dir, name: entry.Name, id: id, role: role})
+	}
+}
+
+func (f *found) path() string { return f.dir.file(f.name) }
+
+func (f *found) readTopicID() error {
+	path := filepath.Join(f.path(), checkpoint.PartitionMetadataFile)
+	data, err := vfs.ReadFile(f.dir.volume, path, maxSmallFileBytes)
+	if err == nil {
+		f.topicID, err = checkpoint.ParsePartitionMetadata(data)
+	}
+	if errors.Is(err, checkpoint.ErrMalformed) || errors.Is(err, vfs.ErrTooLarge) {
+		f.dir.manager.options.Logger.Error("a partition's topic id is unreadable", "file", path, "error", err)
+		return nil
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+// consult asks the catalog about everything in the survey.
+func (s *survey) consult(catalog Catalog) (err error) {
+	settled := map[journal.Key]bool{}
+	for _, f := range s.found {
+		if f.fate, f.config, err = catalog(f.id, f.topicID); err != nil {
+			return err
+		}
+		if f.topicID == [16]byte{} {
+			f.fate = Stray
+		}
+		if f.role == layout.Live && f.fate != Stray {
+			settled[journal.Key{TopicID: f.topicID, Partition: f.id.Index}] = true
+		}
+	}
+	for _, key := range s.past.Keys() {
+		if settled[key] {
+			continue
+		}
+		fate, _, err := catalog(Partition{Index: key.Partition}, key.TopicID)
+		if err != nil {
+			return err
+		}
+		if fate != Discard {
+			s.unclaimed = append(s.unclaimed, key)
+		}
+	}
+	return nil
+}
+
+// resume is a move that a stop or a crash interrupted.
+type resume struct {
+	id Partition
+	to *directory
+}
+
+// reconcile refuses duplicates, and decides about the future directories. One that is whole takes the
+// place of a partition that is gone. Any other is discarded, and its move begins again.
+func reconcile(surveys []*survey, allOnline bool) (moves []resume, _ error) {
+	live := map[Partition]*found{}
+	var futures []*found
+	for _, s := range surveys {
+		for _, f := range s.found {
+			switch other := live[f.id]; {
+			case f.role == layout.Future:
+				futures = append(futures, f)
+			case f.fate != Keep:
+			case other != nil:
+				return nil, fmt.Errorf("partition %s is in both %s and %s; move the wrong one out of its log directory", f.id, other.dir.path, f.dir.path)
+			default:
+				live[f.id] = f
+			}
+		}
+	}
+	for _, f := range futures {
+		switch source := live[f.id]; {
+		case source != nil && (f.topicID == source.topicID || f.topicID == [16]byte{}):
+			if f.fate = Discard; source.dir != f.dir {
+				moves = append(moves, resume{id: f.id, to: f.dir})
+			}
+		case source == nil && f.fate != Discard && !allOnline:
+			f.fate = leave // Its source may be in the offline directory.
+		case source == nil && f.fate == Keep:
+			live[f.id] = f
+		case f.fate == Keep:
+			f.fate = Stray
+		}
+	}
+	return moves, nil
+}
+
+// leave is the fate of a directory that nothing is done with.
+const leave Fate = -1
