@@ -75,17 +75,22 @@ func (h *health) Collect(metrics chan<- prometheus.Metric) {
 		return
 	}
 	image := s.replicas.Image()
-	offline := 0
-	for topic := range image.Topics() {
-		for partition := range image.Partitions(topic.ID) {
-			offline += oneIf(!s.replicas.IsOnline(topic, partition))
-		}
-	}
 	gauge("cordwood_topics", "Topics that exist.", image.TopicCount(), nil)
 	gauge("cordwood_partitions", "Partitions that exist, online or not.", image.PartitionCount(), nil)
-	gauge("cordwood_offline_partitions", "Partitions that cannot be read or written.", offline, nil)
+	gauge("cordwood_offline_partitions", "Partitions that cannot be read or written.", countOffline(s.replicas), nil)
 	gauge("cordwood_metadata_failed", "1 if a disk error has stopped changes to topics and settings.",
 		oneIf(s.store.Err() != nil), nil)
+}
+
+func countOffline(replicas *replica.Manager) (offline int) {
+	for known := range replicas.Image().Topics() {
+		topic := replicas.TopicByID(known.ID)
+		for index := range topic.PartitionCount {
+			_, err := topic.Partition(index, replica.NoEpoch)
+			offline += oneIf(err != nil)
+		}
+	}
+	return offline
 }
 
 func oneIf(condition bool) int {
