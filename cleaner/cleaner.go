@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/segment"
 )
 
 // Kafka's defaults.
@@ -115,7 +116,21 @@ func (c *Cleaner) rewrite(ctx context.Context, l *log.Log) (outcome, error) {
 	}
 	defer rewrite.Close()
 	result, err := newRound(c, l, rewrite).run()
+	if err == nil {
+		err = checkReach(l, rewrite)
+	}
 	return result, markInterrupted(rewrite.Context(), err)
+}
+
+// checkReach fails if the rewrite had to stop short of a segment that waits to be repaired.
+func checkReach(l *log.Log, rewrite *log.Rewrite) error {
+	segments := l.Segments()
+	for i, s := range segments {
+		if s.BaseOffset() == rewrite.EndOffset() && s.Suspect() && i < len(segments)-1 {
+			return fmt.Errorf("%s is damaged; compaction stops there until it is repaired", segment.FileName(s.BaseOffset(), segment.LogExtension))
+		}
+	}
+	return nil
 }
 
 func markInterrupted(ctx context.Context, err error) error {

@@ -61,7 +61,7 @@ func (r *round) run() (outcome, error) {
 		return outcome{}, err
 	}
 	// Oldest first: a tombstone or a marker must outlast, through any crash, the records that it cancels.
-	f, txns := newFilter(newest, endOffset, r.config, r.log.Producers()), newTransactions()
+	f, txns := newFilter(newest, endOffset, r.config, r.log.Producers()), newTransactions(r.log)
 	for _, g := range groups {
 		if err := r.cleanGroup(g, f, txns); err != nil {
 			return outcome{}, err
@@ -78,7 +78,7 @@ func (r *round) run() (outcome, error) {
 
 // mapKeys fills the map from the dirty records, and returns the first offset that it does not cover.
 func (r *round) mapKeys(newest *offsetMap, spans []span) (endOffset int64, err error) {
-	txns := newTransactions()
+	txns := newTransactions(r.log)
 	for _, s := range spans {
 		if !r.isDirty(s) {
 			continue

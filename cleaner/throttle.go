@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"context"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
@@ -31,7 +32,16 @@ func (t *throttle) settle(ctx context.Context) error {
 		step := min(t.unpaidBytes, throttleStepBytes)
 		t.unpaidBytes -= step
 		t.total.Add(float64(step))
-		if err := t.limiter.WaitN(ctx, step); err != nil {
+		// Limiter.WaitN would fail ahead of a deadline, and the round would look broken, not interrupted.
+		reservation := t.limiter.ReserveN(time.Now(), step)
+		if delay := reservation.Delay(); delay > 0 {
+			select {
+			case <-time.After(delay):
+			case <-ctx.Done():
+				reservation.Cancel()
+			}
+		}
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package cleaner
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
@@ -10,6 +11,7 @@ import (
 
 // transactions follows the transactions of a log through one pass over its batches, in order.
 type transactions struct {
+	log *log.Log
 	// aborted holds each producer's aborted transactions that reach into the current segment and have
 	// not been passed yet, oldest first.
 	aborted map[int64][]index.AbortedTxn
@@ -18,8 +20,8 @@ type transactions struct {
 	unended map[int64]bool
 }
 
-func newTransactions() *transactions {
-	return &transactions{aborted: map[int64][]index.AbortedTxn{}, unended: map[int64]bool{}}
+func newTransactions(l *log.Log) *transactions {
+	return &transactions{log: l, aborted: map[int64][]index.AbortedTxn{}, unended: map[int64]bool{}}
 }
 
 // enter prepares for the batches of the next segment.
@@ -68,7 +70,18 @@ func (t *transactions) observe(b batch.Batch) (membership, error) {
 	delete(t.unended, id)
 	// The index has no checksum. To believe a wrong one would remove committed records for good.
 	if marker, ok := b.Marker(); ok && m.endsBatches && marker.Commit == m.aborted {
+		t.suspect(max(m.txn.LastOffset, b.LastOffset()))
 		return m, fmt.Errorf("%w: the transaction index disagrees with the marker at offset %d", index.ErrCorrupt, b.BaseOffset())
 	}
 	return m, nil
+}
+
+// suspect has the indexes of the segment that holds an offset rebuilt.
+func (t *transactions) suspect(offset int64) {
+	for _, s := range slices.Backward(t.log.Segments()) {
+		if s.BaseOffset() <= offset {
+			s.MarkSuspect()
+			return
+		}
+	}
 }
