@@ -96,7 +96,10 @@ func (m *Manager) sweep(ctx context.Context) {
 			d.abandon()
 			continue
 		}
-		if d.volume.Full() && d.volume.Admit(0) != nil {
+		if d.volume.Full() {
+			_ = d.volume.Admit(0) // It notices room that has been made, even if nobody is producing.
+		}
+		if d.volume.Full() {
 			m.retentionDue.Raise()
 		}
 		for ctx.Err() == nil {

@@ -138,6 +138,20 @@ func (m *Manager) Log(id Partition) (*log.Log, error) {
 	return p.log, nil
 }
 
+// StartCommits has every directory begin, in the background, to commit what has been appended. A caller
+// about to call Commit on logs of several directories then waits for the slowest, not for each in turn.
+// Call it only after Load.
+func (m *Manager) StartCommits() {
+	if len(m.dirs) == 1 {
+		return // Commit is sooner done on the caller's goroutine.
+	}
+	for _, d := range m.dirs {
+		if d.journal != nil && d.volume.Err() == nil {
+			d.journal.Go(d.journal.Drive)
+		}
+	}
+}
+
 // list returns copies of the partitions of one directory, or with nil of all, in order of name.
 func (m *Manager) list(d *directory) []partition {
 	m.mu.RLock()

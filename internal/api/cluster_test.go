@@ -143,7 +143,7 @@ func TestAutomaticCreationFollowsTheBrokersSettings(t *testing.T) {
 	}{
 		"three partitions": {settings{"num.partitions": "3"}, "new", 3, nil},
 		"switched off":     {settings{"auto.create.topics.enable": "false"}, "new", 0, kerr.UnknownTopicOrPartition},
-		"three replicas":   {settings{"default.replication.factor": "3"}, "new", 0, kerr.InvalidReplicationFactor},
+		"reserved name":    {nil, "__cluster_metadata", 0, kerr.InvalidRequest},
 		"internal topic":   {nil, "__consumer_offsets", 0, kerr.UnknownTopicOrPartition},
 	} {
 		answer := start(t, variant.settings).dial().at(kmsg.Metadata, 3).metadata(variant.topic)

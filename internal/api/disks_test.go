@@ -3,6 +3,7 @@ package api_test
 import (
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -193,4 +194,26 @@ func TestProducerIDThatCannotBeRecordedGetsARetriableError(t *testing.T) {
 	expectCode(t, "on a full disk", ask(c, kmsg.NewPtrInitProducerIDRequest()).ErrorCode, kerr.CoordinatorLoadInProgress)
 	s.disk.SetHook(nil)
 	expectCode(t, "with room", ask(c, kmsg.NewPtrInitProducerIDRequest()).ErrorCode, nil)
+}
+
+func TestOneRequestsCommitsToTwoDirectoriesOverlap(t *testing.T) {
+	s := start(t, twoDirs)
+	c := s.dial()
+	request := production(c.newTopic(2), pair("a"), pair("b"))
+	var syncing sync.Map
+	release := make(chan struct{})
+	s.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Sync {
+			syncing.Store(strings.Split(op.Path, "/")[1], true)
+			<-release
+		}
+		return nil
+	})
+	defer close(release)
+	c.send(request)
+	eventually(t, "both disks are syncing", func() bool {
+		_, first := syncing.Load("first")
+		_, second := syncing.Load("second")
+		return first && second
+	})
 }

@@ -218,6 +218,9 @@ func (p *production) Finish(ctx context.Context, reply *wire.Reply) error {
 func (p *production) commit(ctx context.Context, reply *wire.Reply) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
+	if len(p.writes)-p.committed > 1 {
+		p.replicas.StartCommits()
+	}
 	for _, write := range p.writes[p.committed:] {
 		if err := write.Commit(ctx); err != nil {
 			p.failure = err

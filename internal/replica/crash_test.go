@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -43,9 +44,14 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 					if err == nil {
 						states = states[len(states)-1:]
 					}
+					// A directory that never got its topic id is set aside, since nothing says whose it is.
 					got := n.records(c.topic)
+					dirs := slices.DeleteFunc(n.dirs(c.topic), func(dir string) bool {
+						_, err := n.disk.Stat(dir + "/partition.metadata")
+						return err != nil && strings.HasSuffix(dir, "-stray")
+					})
 					if !slices.ContainsFunc(states, func(state []int64) bool { return slices.Equal(state, got) }) ||
-						len(n.dirs(c.topic)) != len(got) || !slices.Equal(n.records("bystander"), []int64{1}) {
+						len(dirs) != len(got) || !slices.Equal(n.records("bystander"), []int64{1}) {
 						t.Fatalf("step %d, after error %v: the topic has %v in %v, and the bystander %v",
 							step, err, got, n.dirs(c.topic), n.records("bystander"))
 					}

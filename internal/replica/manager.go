@@ -59,7 +59,8 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		nodeID:   options.Logs.NodeID(),
 	}
-	image := m.store.Image()
+	m.publish()
+	image := m.Image()
 	topics := slices.Collect(image.Topics())
 	configs, err := logConfigs(m.Layers(image), topics)
 	if err != nil {

@@ -135,6 +135,9 @@ func (p Partition) Append(batch []byte) (Write, error) {
 	return Write{Appended: appended, log: p.Log}, err
 }
 
+// StartCommits lets writes to several log directories reach their disks at the same time.
+func (m *Manager) StartCommits() { m.logs.StartCommits() }
+
 // Committed reports whether Commit would succeed at once.
 func (w Write) Committed() bool { return w.log.Committed(w.NextOffset) }
 

@@ -27,13 +27,12 @@ type space struct {
 	keepReserve bool
 	partitions  atomic.Int64
 	full        atomic.Bool
-	warned      atomic.Bool
 
 	mu           sync.Mutex
 	reserveBytes int64
 }
 
-// Full reports whether the last call of Admit found no room.
+// Full reports whether Admit has found no room, and has not found plenty since.
 func (v *Volume) Full() bool { return v.space.full.Load() }
 
 // Admit decides whether new records may take sizeBytes more. It fails with ENOSPC if that would eat
@@ -44,7 +43,7 @@ func (v *Volume) Admit(sizeBytes int64) error {
 	}
 	usage, err := v.Usage(v.root)
 	if err != nil {
-		return err
+		return v.judge(err)
 	}
 	margin := min(usage.TotalBytes/marginMaxShare, marginBaseBytes+marginPerPartitionBytes*v.space.partitions.Load())
 	free, err := v.replenish(usage.FreeBytes, margin)
@@ -52,12 +51,10 @@ func (v *Volume) Admit(sizeBytes int64) error {
 		return err
 	}
 	// A request that is refused only for its own great size does not make the disk full.
-	full := free < margin+min(sizeBytes, margin)
-	v.space.full.Store(full)
 	// Near the margin large requests fail while small ones pass, so the all-clear waits for real room.
-	if full && !v.space.warned.Swap(true) {
+	if free < margin+min(sizeBytes, margin) && !v.space.full.Swap(true) {
 		v.logger.Warn("log directory is full: producers are refused until there is room", "dir", v.root, "free_bytes", usage.FreeBytes)
-	} else if free >= 2*margin && v.space.warned.Swap(false) {
+	} else if free >= 2*margin && v.space.full.Swap(false) {
 		v.logger.Info("log directory has room again", "dir", v.root, "free_bytes", usage.FreeBytes)
 	}
 	if free-sizeBytes < margin {

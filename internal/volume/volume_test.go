@@ -170,7 +170,10 @@ func TestFullDiskRefusesRecordsBeforeTheReserveIsTouchedAndResumes(t *testing.T)
 	if !v.Full() || v.Err() != nil || reserve.Size != marginBytes || usage.FreeBytes < marginBytes || usage.FreeBytes >= marginBytes+stepBytes {
 		t.Fatalf("full: %v, failure: %v, reserve: %d, free: %d", v.Full(), v.Err(), reserve.Size, usage.FreeBytes)
 	}
-	must(t, dir.Stage("checkpoint", []byte("still works")))
+	must(t, dir.Stage("checkpoint", nil))
+	if must(t, v.Admit(0)); !v.Full() {
+		t.Error("room for nothing ended the emergency")
+	}
 
 	must(t, records.Truncate(0))
 	if must(t, records.Allocate(0, stepBytes)); v.Full() {
