@@ -153,7 +153,7 @@ type state struct {
 func Open(dir string, options Options) (*Log, error) {
 	if options.Volume == nil {
 		options.Volume = volume.New(dir, volume.Options{FS: options.FS, Logger: options.Logger})
-		if err := vfs.MkdirAll(options.Volume, dir); err != nil {
+		if err := vfs.MkdirAll(options.Volume.FS, dir); err != nil {
 			return nil, err
 		}
 	}

@@ -68,9 +68,7 @@ func (l *loader) resume(s *segment.Segment) (bool, error) {
 		return false, nil
 	}
 	switch {
-	case errors.Is(err, segment.ErrOffsetOverflow):
-		return false, &overflowError{segment: s}
-	case errors.Is(err, segment.ErrStale):
+	case errors.Is(err, segment.ErrStale), errors.Is(err, segment.ErrOffsetOverflow):
 		if size, _ := s.Size(); size > 0 {
 			l.logger.Warn("reading the whole active segment", "partition", l.name, "base_offset", s.BaseOffset(), "reason", err)
 		}
@@ -100,8 +98,10 @@ func (l *loader) scan(s *segment.Segment, limit int64) (segment.Recovered, error
 			return l.replayer.findAbort(b)
 		},
 	}
-	if l.exact { // We never let offsets overflow, so one that does is damage.
-		limit = min(limit, s.BaseOffset()+index.MaxRelativeOffset+1)
+	// Only old releases of Kafka let offsets overflow. Where that is ruled out, it is damage.
+	indexable := s.BaseOffset() + index.MaxRelativeOffset + 1
+	if l.exact || l.clean && l.syncedOffset > s.BaseOffset() && l.syncedOffset <= indexable {
+		limit = min(limit, indexable)
 	}
 	if limit < math.MaxInt64 {
 		recovery.LimitOffset = limit

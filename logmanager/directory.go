@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -93,8 +92,17 @@ func (d *directory) nextTrash() (name string, ok bool) {
 	if len(d.trash) == 0 || !d.volume.Full() && d.manager.options.Now().Before(d.trash[0].due) {
 		return "", false
 	}
-	name, d.trash = d.trash[0].name, slices.Delete(d.trash, 0, 1)
+	name = d.trash[0].name
+	d.trash = d.trash[1:]
 	return name, true
+}
+
+// remove is the only place where a partition's directory is destroyed with records in it.
+func (d *directory) remove(name string) error {
+	if _, role, ok := layout.ParseDirName(name); !ok || role != layout.Deleted {
+		panic("logmanager: asked to remove " + d.file(name) + ", which is not marked for deletion")
+	}
+	return vfs.RemoveAll(d.volume, d.file(name))
 }
 
 // stop leaves the directory fit for Kafka: whole logs, its checkpoint files, no journal, and its marker.

@@ -7,7 +7,6 @@ import (
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/cleaner"
 	"github.com/cordwood/cordwood/internal/task"
-	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -107,7 +106,7 @@ func (m *Manager) sweep(ctx context.Context) {
 			if !due {
 				break
 			}
-			d.report(sweepJob, Partition{}, vfs.RemoveAll(d.volume, d.file(name)))
+			d.report(sweepJob, Partition{}, d.remove(name))
 		}
 	}
 	m.eachLog(sweepJob, 1, func(_ context.Context, l *log.Log) error { return l.Sweep() })(ctx)

@@ -115,7 +115,8 @@ func (s *Segment) load() (*indexes, error) {
 		return x, nil
 	}
 	x, e, err := s.openChecked()
-	wrong := errors.Is(err, index.ErrCorrupt)
+	// A segment that truly overflows is split before it is used. Here it is a base offset with a flipped bit.
+	wrong := errors.Is(err, index.ErrCorrupt) || errors.Is(err, ErrOffsetOverflow)
 	if wrong {
 		if x, e, err = s.indexInMemory(nil); err == nil {
 			if err = s.openAborts(x, unknown); errors.Is(err, index.ErrCorrupt) {

@@ -34,12 +34,10 @@ func (j *Journal) RequestCheckpoint() {
 }
 
 func (j *Journal) ensureSnapshot() error {
-	j.checkpointMu.Lock()
-	defer j.checkpointMu.Unlock()
-	if j.lastCheckpoint > 0 {
+	if j.Stats.Checkpoints.Load() > 0 {
 		return nil
 	}
-	return j.checkpoint()
+	return j.Checkpoint()
 }
 
 func (j *Journal) checkpointIfChanged() {

@@ -82,7 +82,13 @@ func MkdirAll(fsys FS, dir string) error {
 	info, err := fsys.Stat(dir)
 	switch {
 	case err == nil && info.IsDir:
-		return nil
+		// A process may have been killed between making it and syncing its name. Not so in a parent
+		// that we cannot even open, or whose file system has no sync.
+		err := fsys.SyncDir(filepath.Dir(dir))
+		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) {
+			return nil
+		}
+		return err
 	case err == nil:
 		return &fs.PathError{Op: "mkdir", Path: dir, Err: syscall.ENOTDIR}
 	case !errors.Is(err, fs.ErrNotExist):

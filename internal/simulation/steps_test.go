@@ -1,0 +1,387 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/journal"
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+const roomyBytes = 64 << 20
+
+// target is a partition that is being served.
+type target struct {
+	*world
+	topic *topic
+	*partition
+	log *log.Log
+}
+
+func (w *world) step() {
+	w.now = w.now.Add(time.Duration(w.rand.IntN(200)) * time.Millisecond)
+	slot := w.rand.IntN(len(w.topics))
+	switch roll := w.rand.IntN(100); {
+	case w.topics[slot] == nil:
+		w.createTopic(slot)
+	case roll < 2:
+		w.deleteTopic(slot)
+	case roll < 7:
+		w.checkpoint()
+	case roll < 17:
+		w.runJob(pick(w, journal.SettleJob, journal.SettleJob, "sweep", "sweep", "retention", "retention", "move", "flush",
+			"high-watermark-checkpoint", "start-offset-checkpoint", "repair", "scrub"))
+	case roll < 18:
+		w.toggleFull()
+	default:
+		if t, ok := w.target(); ok {
+			t.step()
+		}
+	}
+	w.observe()
+}
+
+func (t target) step() {
+	switch roll := t.rand.IntN(100); {
+	case roll < 45:
+		t.produce()
+		t.commit()
+	case roll < 68:
+		t.produce()
+	case roll < 72:
+		t.transact()
+	case roll < 76:
+		t.note("roll %s", t.id)
+		t.tolerate(t.log.Roll())
+	case roll < 79:
+		t.truncate()
+	case roll < 82:
+		t.deleteRecords()
+	case roll < 91:
+		t.compact()
+	case roll < 93:
+		t.tolerate(t.log.BeginEpoch(t.log.LatestEpoch() + 1))
+	case roll < 95:
+		t.switchDurability()
+	case roll < 97:
+		t.move()
+	case t.fuse == 0 && !t.faulted:
+		t.auditRecords(t.partition, t.log)
+	}
+}
+
+func (w *world) targets() (targets []target) {
+	for _, t := range w.topics {
+		if t == nil || t.creating || t.deleting {
+			continue
+		}
+		for _, p := range t.partitions {
+			if l, err := w.logs.Log(p.id); w.tolerate(err) && !p.unsure {
+				targets = append(targets, target{world: w, topic: t, partition: p, log: l})
+			}
+		}
+	}
+	return targets
+}
+
+func (w *world) target() (target, bool) {
+	targets := w.targets()
+	if len(targets) == 0 {
+		return target{}, false
+	}
+	return targets[w.rand.IntN(len(targets))], true
+}
+
+// observe takes the engine at its word: what it would show a consumer, or calls durable, must survive.
+func (w *world) observe() {
+	for _, t := range w.targets() {
+		o := t.log.Offsets()
+		if t.safe = max(t.safe, o.Durable); t.topic.durability == "disk" {
+			t.safe = max(t.safe, o.HighWatermark)
+		}
+		t.minStart = max(t.minStart, o.Start)
+	}
+}
+
+func (w *world) createTopic(slot int) {
+	t := &topic{name: "t" + strconv.Itoa(slot), creating: true, compacted: w.oneIn(2), durability: pick(w, "disk", "disk", "disk", "page-cache")}
+	settings := map[string]string{
+		"durability": t.durability, "cleanup.policy": "delete", "internal.segment.bytes": pick(w, "2500", "6000", "40000"),
+		"retention.bytes": pick(w, "-1", "0", "8000", "20000"), "retention.ms": pick(w, "-1", "-1", "20000"),
+		"index.interval.bytes": pick(w, "0", "500", "4096"), "preallocate": pick(w, "false", "false", "true"),
+		"file.delete.delay.ms": pick(w, "0", "1000"), "delete.retention.ms": "500",
+		"flush.messages": pick(w, "7", "1000000"), "flush.ms": "1000",
+	}
+	if t.compacted {
+		settings["cleanup.policy"] = pick(w, "compact", "compact,delete")
+	}
+	for index := range int32(1 + w.rand.IntN(2)) {
+		t.partitions = append(t.partitions, &partition{id: logmanager.Partition{Topic: t.name, Index: index}})
+	}
+	w.note("create %s %v", t.name, settings)
+	w.topics[slot] = t
+	request := replica.NewTopic{Name: t.name, Partitions: int32(len(t.partitions)), ReplicationFactor: 1, Settings: settings}
+	if outcome := w.replicas.CreateTopics([]replica.NewTopic{request}, false)[0]; w.tolerate(outcome.Err) {
+		t.id, t.creating = outcome.Topic.ID, false
+	}
+}
+
+func (w *world) deleteTopic(slot int) {
+	t := w.topics[slot]
+	if t.creating || t.deleting {
+		return
+	}
+	w.note("delete %s", t.name)
+	if t.deleting = true; w.tolerate(w.replicas.DeleteTopics([]replica.TopicRef{{Name: t.name}})[0].Err) {
+		w.topics[slot] = nil
+	}
+}
+
+// checkpoint has producers go on while it runs, wherever it holds none of the locks that they need.
+func (w *world) checkpoint() {
+	w.note("checkpoint")
+	w.meddle = func(op crashfs.Op) {
+		storing := op.Kind == crashfs.Create && strings.Contains(op.Path, "cordwood-snapshot-copy")
+		syncing := op.Kind == crashfs.Sync && strings.HasSuffix(op.Path, "index") && w.settings.Storage.MaxOpenFiles > 8
+		if t, ok := w.target(); ok && (storing || syncing) && w.oneIn(2) {
+			t.produce()
+			if _, err := w.fs.Stat(t.dir() + "/cordwood-journal-0"); storing && err == nil {
+				t.commit()
+				w.observe()
+			}
+		}
+	}
+	w.tasks.Step(journal.CheckpointJob)
+	w.meddle = nil
+}
+
+func (t target) dir() string {
+	for _, dir := range t.settings.Storage.Dirs {
+		if _, err := t.fs.Stat(dir + "/" + t.id.String()); err == nil {
+			return dir
+		}
+	}
+	return ""
+}
+
+func (w *world) runJob(name string) {
+	w.note("job %s", name)
+	targets := w.targets()
+	for _, t := range targets {
+		if name == "retention" {
+			t.maxStart = max(t.maxStart, t.log.Offsets().HighWatermark)
+		}
+	}
+	w.tasks.Step(name)
+	for _, t := range targets {
+		if !w.faulted && !w.full {
+			t.maxStart = t.log.Offsets().Start
+		}
+	}
+}
+
+// toggleFull shrinks the disk to what is in use and a little more, or gives the room back.
+func (w *world) toggleFull() {
+	if w.full {
+		w.makeRoom()
+		return
+	}
+	usage, err := w.fs.Usage("/")
+	if !w.tolerate(err) {
+		return
+	}
+	free := pick[int64](w, 0, 16<<10, 300<<10)
+	w.note("leave %d bytes free", free)
+	w.fs.SetCapacity(usage.TotalBytes - usage.FreeBytes + free)
+	w.full = true
+}
+
+func (w *world) makeRoom() {
+	w.note("make room")
+	w.fs.SetCapacity(roomyBytes)
+	w.full = false
+}
+
+// build makes a batch of values that are never used again.
+func (t target) build(fields batch.Fields) (batch.Batch, []*modelRecord) {
+	builder := batch.NewBuilder(fields)
+	var records []*modelRecord
+	for i := range int64(1 + t.rand.IntN(3)) {
+		t.nextValue++
+		r := &modelRecord{offset: t.end + i, key: "k" + strconv.Itoa(t.rand.IntN(8)), tombstone: t.topic.compacted && t.oneIn(6)}
+		var value []byte
+		if !r.tombstone {
+			r.value = fmt.Sprintf("%0*d", pick(t.world, 8, 8, 100, 700), t.nextValue)
+			value = []byte(r.value)
+		}
+		builder.Add(t.now.UnixMilli(), []byte(r.key), value)
+		records = append(records, r)
+	}
+	b, err := builder.Build()
+	must(err)
+	return b, records
+}
+
+// producerFields continues a producer's sequence from where the log has it.
+func (t target) producerFields(id int64) (batch.Fields, int64) {
+	fields, txnFirstOffset := batch.Plain(), int64(-1)
+	fields.ProducerID, fields.ProducerEpoch, fields.BaseSequence = id, 0, 0
+	for _, producer := range t.log.Producers() {
+		if producer.ID == id {
+			fields.BaseSequence, txnFirstOffset = producer.LastSequence+1, producer.TxnFirstOffset
+		}
+	}
+	return fields, txnFirstOffset
+}
+
+func (t target) produce() {
+	fields := batch.Plain()
+	if t.oneIn(2) {
+		fields, _ = t.producerFields(int64(t.rand.IntN(2)))
+	}
+	b, records := t.build(fields)
+	added := &modelBatch{producer: fields.ProducerID, records: records, abortedFrom: -1}
+	if fields.ProducerID >= 0 {
+		added.bytes = slices.Clone(b)
+	}
+	t.add(added, int64(len(records)), func() error {
+		appended, err := t.log.Append(b)
+		if err == nil && (appended.FirstOffset != added.first || appended.Duplicate) {
+			fail("%s appended %+v, want offset %d", t.id, appended, added.first)
+		}
+		return err
+	})
+}
+
+// transact writes the next batch or the marker of a transaction, as a follower would.
+func (t target) transact() {
+	if t.topic.compacted {
+		return
+	}
+	const id = 9
+	fields, firstOffset := t.producerFields(id)
+	fields.Transactional = true
+	b, records := t.build(fields)
+	added, count := &modelBatch{producer: id, records: records, abortedFrom: -1}, int64(len(records))
+	if firstOffset >= 0 {
+		b, count = batch.NewMarker(id, 0, batch.Marker{}, t.now.UnixMilli()), 1
+		added.records, added.abortedFrom = nil, firstOffset
+	}
+	b.SetBaseOffset(t.end)
+	b.SetLeaderEpoch(t.log.LatestEpoch())
+	t.add(added, count, func() error { return t.log.AppendReplicated(b) })
+}
+
+func (t target) add(b *modelBatch, count int64, write func() error) {
+	b.first, b.next, b.epoch = t.end, t.end+count, t.log.LatestEpoch()
+	t.note("append %s %d to %d, producer %d", t.id, b.first, b.next, b.producer)
+	safe := t.safe
+	t.batches, t.end = append(t.batches, b), b.next
+	if t.tolerate(write()) {
+		return
+	}
+	if t.unsure = t.faulted; !t.unsure { // A full disk takes nothing.
+		t.cutTo(b.first)
+		t.safe = safe
+	}
+}
+
+func (t target) commit() {
+	if t.unsure {
+		return
+	}
+	t.note("commit %s", t.id)
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel() // Every step of a commit runs on this goroutine, so there is nothing to wait for.
+	if t.tolerate(t.log.Commit(ctx, t.end)) && t.topic.durability == "disk" {
+		t.safe = t.end
+	}
+}
+
+func (t target) truncate() {
+	offset := max(t.end-t.rand.Int64N(pick[int64](t.world, 5, 40)), 0)
+	t.note("truncate %s to %d", t.id, offset)
+	if t.full { // No broker truncates yet, and one that does will have to wait for room.
+		return
+	}
+	// With gaps, the new end may be as low as the segment's base.
+	lowest := offset
+	for _, s := range t.log.Segments() {
+		if s.BaseOffset() <= offset {
+			lowest = s.BaseOffset()
+		}
+	}
+	if !t.topic.compacted || offset < t.minStart {
+		lowest = offset - 2
+	}
+	if offset < t.minStart && t.topic.compacted {
+		lowest = 0
+	}
+	t.safe, t.minStart, t.truncated, t.unsure = min(t.safe, lowest), min(t.minStart, lowest), true, true
+	if t.tolerate(t.log.TruncateTo(offset)) {
+		o := t.log.Offsets()
+		if o.End > offset || o.End < lowest {
+			fail("%s ends at %d after a truncation to %d", t.id, o.End, offset)
+		}
+		t.cutTo(o.End)
+		t.minStart, t.maxStart, t.unsure = o.Start, o.Start, false
+	}
+}
+
+func (t target) deleteRecords() {
+	o := t.log.Offsets()
+	if config := t.log.Config(); !config.Delete {
+		return
+	}
+	offset := o.Start + t.rand.Int64N(o.HighWatermark-o.Start+1)
+	t.note("delete records of %s before %d", t.id, offset)
+	t.maxStart = max(t.maxStart, offset)
+	if start, err := t.log.DeleteRecords(offset); t.tolerate(err) && start != offset {
+		fail("%s starts at %d after DeleteRecords(%d)", t.id, start, offset)
+	}
+}
+
+func (t target) compact() {
+	if t.topic.compacted {
+		t.note("compact %s", t.id)
+		t.allowCompaction()
+		if t.oneIn(4) { // Lowered limits make one segment into several.
+			original := t.log.Config()
+			lowered := original
+			lowered.SegmentBytes = 800
+			must(t.log.SetConfig(lowered))
+			defer func() { must(t.log.SetConfig(original)) }()
+		}
+		t.tolerate(t.cleaner.Clean(context.Background(), t.log))
+	}
+}
+
+func (t target) switchDurability() {
+	durability := pick(t.world, "disk", "page-cache")
+	t.note("set durability=%s for %s", durability, t.topic.name)
+	t.topic.durability = ""
+	change := config.Change{Name: "durability", Op: kmsg.IncrementalAlterConfigOpSet, Value: &durability}
+	alteration := replica.Alteration{Scope: replica.Scope{Topic: t.topic.name}, Changes: []config.Change{change}}
+	if t.tolerate(t.replicas.AlterSettings([]replica.Alteration{alteration}, false)[0].Err) {
+		t.topic.durability = durability
+	}
+}
+
+func (t target) move() {
+	dir := pick(t.world, t.settings.Storage.Dirs...)
+	t.note("move %s to %s", t.id, dir)
+	if t.tolerate(t.logs.Move(t.id, dir)) {
+		t.tasks.Step("move")
+	}
+}
