@@ -153,13 +153,10 @@ func TestReadErrorFailsOnlyItsPartition(t *testing.T) {
 }
 
 func TestFullDiskRefusesOnlyProducersAndRecoversByItself(t *testing.T) {
-	const diskBytes = 64 << 20
 	for name, fillTheRest := range map[string]bool{"by producers": false, "by another program too": true} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t, nil)
-			s.disk.SetCapacity(diskBytes)
-			must(t, s.stop())
-			c := s.powerCut()
+			c := s.dial()
 			kept, hog, records := c.newTopic(1), c.newTopic(1, "file.delete.delay.ms=0"), pair(strings.Repeat("x", 256<<10))
 			want := c.append(kept, 0, pair("value"))
 			var refusal kmsg.ProduceResponseTopicPartition
@@ -183,6 +180,8 @@ func TestFullDiskRefusesOnlyProducersAndRecoversByItself(t *testing.T) {
 			expect(t, "records", c.fetch(kept, 0, 0).RecordBatches, want)
 			expectCode(t, "deleting a topic", c.deleteTopic(hog).ErrorCode, nil)
 			eventually(t, "writes resume", func() bool { return c.produce(kept, 0, records).ErrorCode == 0 })
+			want = append(want, stored(records, 2)...)
+			expect(t, "the other topic is whole", slices.Equal(s.powerCut().fetch(kept, 0, 0).RecordBatches, want), true)
 		})
 	}
 }

@@ -29,6 +29,8 @@ var kafkaAddr = flag.String("kafka", "", "run the tests that use connect against
 const (
 	nodeID      = 1
 	testTimeout = 30 * time.Second
+	// diskBytes is small, since the journal's files are a share of the disk and tests start many brokers.
+	diskBytes = 64 << 20
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -53,6 +55,7 @@ func start(t testing.TB, overrides settings) *server {
 		t.Skip("not for Kafka")
 	}
 	s := &server{t: t, disk: crashfs.New(1), settings: overrides}
+	s.disk.SetCapacity(diskBytes)
 	s.serve(s.disk)
 	return s
 }

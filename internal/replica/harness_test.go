@@ -36,7 +36,7 @@ type node struct {
 
 func tryBoot(t *testing.T, disk *crashfs.FS, settings map[string]string) (*node, error) {
 	t.Helper()
-	overrides := map[string]string{"node.id": "1", "log.dirs": "/first,/second"}
+	overrides := map[string]string{"node.id": "1", "log.dirs": "/first,/second", "log.journal.bytes": "1048576"}
 	maps.Copy(overrides, settings)
 	static, err := config.Load(config.Sources{Overrides: overrides})
 	must(t, err)
