@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -67,10 +68,25 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err := b.start(ctx, options); err != nil {
 		return nil, errors.Join(err, b.stop())
 	}
-	b.logger.Info("serving", "listen", b.listenAddrs(), "http", cmp.Or(b.httpAddr, "off"),
-		"dirs", strings.Join(settings.Storage.Dirs, ","), "node", settings.NodeID,
-		"version", version.String(), "took", time.Since(began).Round(10*time.Microsecond))
+	b.logServing(time.Since(began))
 	return b, nil
+}
+
+func (b *Broker) logServing(took time.Duration) {
+	var bound, dirs []string
+	for i, listener := range b.settings.Listeners {
+		bound = append(bound, b.listeners[i].Socket.Addr().String())
+		if listener.Advertised != (config.Endpoint{}) && listener.Advertised.String() != bound[i] {
+			b.logger.Info("clients are sent to the address in advertised.listeners", "from", bound[i], "to", listener.Advertised.String())
+		}
+	}
+	for _, dir := range b.settings.Storage.Dirs {
+		absolute, _ := filepath.Abs(dir) // Opening the directory has shown that this works.
+		dirs = append(dirs, absolute)
+	}
+	b.logger.Info("serving", "listen", strings.Join(bound, ","), "http", cmp.Or(b.httpAddr, "off"),
+		"dirs", strings.Join(dirs, ","), "node", b.settings.NodeID, "cluster", b.logs.ClusterID(),
+		"version", version.String(), "took", took.Round(10*time.Microsecond))
 }
 
 // start binds the ports first: a taken one is then found before any file is touched, and clients
@@ -133,14 +149,6 @@ func (b *Broker) Addr() string { return b.listeners[0].Socket.Addr().String() }
 
 // HTTPAddr returns the HOST:PORT of the HTTP server, or "" if there is none.
 func (b *Broker) HTTPAddr() string { return b.httpAddr }
-
-func (b *Broker) listenAddrs() string {
-	addrs := make([]string, len(b.listeners))
-	for i, listener := range b.listeners {
-		addrs[i] = listener.Socket.Addr().String()
-	}
-	return strings.Join(addrs, ",")
-}
 
 // Wait returns nil when ctx ends or the broker is closed. It returns an error sooner if every log
 // directory fails, since the broker can then serve nothing. Close is needed either way.

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -53,11 +52,9 @@ func TestBrokerFailsOnlyWithItsLastDirectory(t *testing.T) {
 	f := start(t, inMemory(Options{FS: disk, DataDir: "/a,/b"}))
 	f.createTopic("t", 2)
 	f.produce("t", 0, "value")
-	var failing atomic.Pointer[string]
 	breakDisk := func(prefix string) {
-		failing.Store(&prefix)
 		disk.SetHook(func(op crashfs.Op) error {
-			if strings.HasPrefix(op.Path, *failing.Load()) {
+			if op.Kind.Mutates() && strings.HasPrefix(op.Path, prefix) {
 				return syscall.EIO
 			}
 			return nil

@@ -3,14 +3,20 @@ package broker
 import (
 	"flag"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
 const (
@@ -22,10 +28,14 @@ const (
 var update = flag.Bool("update", false, "rewrite the table of metrics in docs/operations.md")
 
 func TestManualListsEveryMetric(t *testing.T) {
-	f := start(t, inMemory(Options{}))
-	f.createTopic("t", 1)
-	f.produce("t", 0, "value")
-	rows := metricRows(t, f.metrics)
+	f := startTroubled(t)
+	rows := map[string]string{}
+	for _, name := range metricsInSource(t) {
+		eventually(t, "startTroubled brings about "+name, func() bool {
+			maps.Copy(rows, metricRows(t, f.metrics))
+			return rows[name] != ""
+		})
+	}
 
 	data, err := os.ReadFile(manualPath)
 	must(t, err)
@@ -44,6 +54,47 @@ func TestManualListsEveryMetric(t *testing.T) {
 	} else if string(data) != want {
 		t.Error("docs/operations.md is out of date; run: go test ./broker -run Manual -update")
 	}
+}
+
+// startTroubled returns a broker that has met with damage and with a failing job, since some metrics
+// appear only then.
+func startTroubled(t *testing.T) fixture {
+	disk := crashfs.New(1)
+	f := start(t, inMemory(Options{FS: disk, Settings: map[string]string{
+		"log.initial.task.delay.ms": "0", "log.scrub.interval.ms": "10", "log.roll.ms": "1",
+		"replica.high.watermark.checkpoint.interval.ms": "10", "log.flush.offset.checkpoint.interval.ms": "10",
+	}}))
+	f.createTopic("t", 1)
+	f.produce("t", 0, "to be damaged")
+	must(t, disk.Corrupt("/data/t-0/00000000000000000000.log", 70, []byte("????")))
+	eventually(t, "the damage is found", func() bool {
+		f.produce("t", 0, "value")
+		return metricRows(t, f.metrics)["cordwood_partition_lost_offsets"] != ""
+	})
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Write && strings.Contains(op.Path, checkpoint.HighWatermarkFile) {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	f.produce("t", 0, "value")
+	return f
+}
+
+// metricsInSource returns the names that the module's code spells out whole.
+func metricsInSource(t *testing.T) (names []string) {
+	quotedName := regexp.MustCompile(`"(cordwood_\w+[a-z])"`)
+	must(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		source, err := os.ReadFile(path)
+		for _, match := range quotedName.FindAllSubmatch(source, -1) {
+			names = append(names, string(match[1]))
+		}
+		return err
+	}))
+	return names
 }
 
 // A Desc gives up its parts only as text.

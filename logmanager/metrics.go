@@ -121,11 +121,11 @@ func (s *scrape) addDirectory(d *directory) {
 		return
 	}
 	s.add("cordwood_journal_commits_total", "Commits written to the journal.", float64(j.Stats.Commits.Load()))
-	s.add("cordwood_journal_written_bytes_total", "Bytes of those commits, with padding.", float64(j.Stats.JournaledBytes.Load()))
+	s.add("cordwood_journal_written_bytes_total", "Bytes written to the journal, with padding.", float64(j.Stats.JournaledBytes.Load()))
 	s.add("cordwood_journal_size_bytes", "The disk space of the journal's files.", float64(j.Stats.FileBytes.Load()))
-	s.add("cordwood_direct_syncs_total", "Times that a log synced its own files instead.", float64(j.Stats.DirectSyncs.Load()))
+	s.add("cordwood_direct_syncs_total", "Times that a log synced its own files instead of using the journal.", float64(j.Stats.DirectSyncs.Load()))
 	s.add("cordwood_checkpoints_total", "Checkpoints that have ended.", float64(j.Stats.Checkpoints.Load()))
-	s.add("cordwood_checkpoint_seconds_total", "The time that they took.", time.Duration(j.Stats.CheckpointNanoseconds.Load()).Seconds())
+	s.add("cordwood_checkpoint_seconds_total", "The time that checkpoints have taken.", time.Duration(j.Stats.CheckpointNanoseconds.Load()).Seconds())
 }
 
 func (s *scrape) addPartition(p partition) {

@@ -37,9 +37,9 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	if o.timeout < time.Second {
 		return nil, usagef("--timeout must be at least 1s")
 	}
-	seeds := strings.FieldsFunc(o.bootstrap, func(r rune) bool { return r == ',' || r == ' ' })
-	if len(seeds) == 0 {
-		return nil, usagef("--bootstrap-server is empty")
+	seeds := strings.FieldsFunc(strings.ReplaceAll(o.bootstrap, "PLAINTEXT://", ""), func(r rune) bool { return r == ',' || r == ' ' })
+	if len(seeds) == 0 || strings.Contains(strings.Join(seeds, ""), "/") {
+		return nil, usagef("--bootstrap-server takes HOST:PORT, not %q", o.bootstrap)
 	}
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...),
@@ -57,6 +57,8 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 		client.Close()
 		if errno, ok := errors.AsType[syscall.Errno](err); ok {
 			err = errno
+		} else if ctx.Err() != nil {
+			err = fmt.Errorf("no answer in Kafka's protocol within %v", o.timeout)
 		}
 		return nil, fmt.Errorf("cannot reach a broker at %s: %w; start one with \"broker serve\", or give its address with -b",
 			o.bootstrap, err)

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"net"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -87,6 +90,8 @@ func (o consumeOptions) run(cmd *cobra.Command, name string) error {
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{name: offsets}),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // Records that were deleted meanwhile are an error.
 		kgo.KeepControlRecords(),                    // The last offset may be a transaction's marker.
+		kgo.KeepRetryableFetchErrors(),              // A deleted topic is one.
+		kgo.WithHooks(&outageNotice{output: cmd.ErrOrStderr()}),
 		kgo.FetchMaxWait(quietPeriod/2))
 	if err != nil {
 		return err
@@ -133,8 +138,12 @@ func (c *consumer) plan(spans []span, from, until int64) error {
 		}
 		wanted := span{start: stored.resolve(from), end: stored.resolve(until)}
 		if wanted.start < stored.start || wanted.start > stored.end {
-			return fmt.Errorf("%s-%d starts at offset %d and ends at %d, so it cannot be read from %d",
-				c.topic.Topic, index, stored.start, stored.end, wanted.start)
+			advice := ""
+			if c.partition == allPartitions && len(spans) > 1 {
+				advice = "; choose one partition with --partition"
+			}
+			return fmt.Errorf("%s-%d starts at offset %d and ends at %d, so it cannot be read from %d%s",
+				c.topic.Topic, index, stored.start, stored.end, wanted.start, advice)
 		}
 		if wanted.start < wanted.end {
 			c.remaining[int32(index)] = &wanted
@@ -170,7 +179,8 @@ func (c *consumer) poll(ctx context.Context, bounded bool) error {
 		return err
 	}
 	for _, failure := range fetches.Errors() {
-		if c.remaining[failure.Partition] != nil || failure.Topic != "" && failure.Partition < 0 {
+		wanted := c.remaining[failure.Partition] != nil || failure.Topic != "" && failure.Partition < 0
+		if wanted && (!kerr.IsRetriable(failure.Err) || isDeleted(failure.Err)) {
 			return c.readError(failure.Partition, failure.Err)
 		}
 	}
@@ -238,8 +248,29 @@ func (c *consumer) readError(partition int32, err error) error {
 	switch {
 	case errors.Is(err, kerr.OffsetOutOfRange):
 		return refusal(action, err, "its next records have been deleted")
-	case errors.Is(err, kerr.LeaderNotAvailable):
+	case isDeleted(err):
+		return refusal(action, err, "the topic has been deleted")
+	case errors.Is(err, kerr.LeaderNotAvailable), errors.Is(err, kerr.KafkaStorageError):
 		return refusal(action, err, "it is offline, and the broker's log says why")
 	}
 	return refusal(action, err, "")
+}
+
+func isDeleted(err error) bool {
+	return errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition)
+}
+
+// outageNotice says, once for each outage, why no records are coming. The client carries on by itself
+// when the broker is back.
+type outageNotice struct {
+	output io.Writer
+	down   atomic.Bool
+}
+
+// OnBrokerConnect implements kgo.HookBrokerConnect.
+func (n *outageNotice) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	down := err != nil && !errors.Is(err, context.Canceled)
+	if !n.down.Swap(down) && down {
+		_, _ = fmt.Fprintln(n.output, "broker: waiting for the broker:", oneLine(err.Error())) // It is only a notice.
+	}
 }

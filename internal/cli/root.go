@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/signal"
 	"strings"
-	"syscall"
+	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -37,6 +35,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = describeBuild()
+	root.SetFlagErrorFunc(explainFlag)
 
 	// Cobra's own errors have no type, but they all come before a command starts.
 	started := false
@@ -49,12 +48,38 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return exitOK
 	}
-	message, status := strings.ReplaceAll(err.Error(), "\n", "; "), exitFailed
+	message, status := oneLine(err.Error()), exitFailed
 	if _, misused := errors.AsType[usageError](err); misused || !started {
 		message, status = fmt.Sprintf("%s (see %s --help)", message, cmd.CommandPath()), exitUsage
 	}
 	_, _ = fmt.Fprintln(stderr, "broker:", message) // There is nowhere else to report to.
 	return status
+}
+
+// oneLine keeps a message, which may quote a file or a broker, from steering the terminal.
+func oneLine(message string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, strings.ReplaceAll(message, "\n", "; "))
+}
+
+// kafkaFlags says what takes the place of the flags that users of Kafka's tools type from habit.
+var kafkaFlags = map[string]string{
+	"topic":              "give the topic as an argument",
+	"config":             "give a setting with --set KEY=VALUE",
+	"override":           "give a setting with --set KEY=VALUE",
+	"from-beginning":     "reading from the start is the default",
+	"replication-factor": "a lone broker keeps one copy of each partition",
+}
+
+func explainFlag(_ *cobra.Command, err error) error {
+	if advice := kafkaFlags[strings.TrimPrefix(err.Error(), "unknown flag: --")]; advice != "" {
+		return fmt.Errorf("%w; %s", err, advice)
+	}
+	return err
 }
 
 type usageError struct{ error }
@@ -114,14 +139,6 @@ func parseSettings(pairs []string) (map[string]string, error) {
 		settings[key] = value
 	}
 	return settings, nil
-}
-
-// interruptible returns a context that the first SIGINT or SIGTERM ends. A second one kills the
-// process.
-func interruptible(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
 }
 
 func printf(cmd *cobra.Command, format string, args ...any) error {

@@ -88,14 +88,14 @@ type server struct {
 	err    error
 }
 
-var servingLine = regexp.MustCompile(`serving"?[ ,]"?listen"?[=:]"?([^ ,"]+).*http"?[=:]"?([^ ,"]+)`)
+var servingLine = regexp.MustCompile(`serving\W+listen\W+([^ ,"]+)\W+http\W+([^ ,"]+)`)
 
 func scriptServe(ts *testscript.TestScript, _ bool, args []string) {
 	output, err := os.Create(ts.MkAbs("serve.log"))
 	ts.Check(err)
 	command := exec.Command("broker", append([]string{"serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"}, args...)...)
 	command.Dir, command.Stdout, command.Stderr = ts.MkAbs("."), output, output
-	for _, name := range []string{"GOCOVERDIR", "GORACE", "KAFKA_NUM_PARTITIONS", "KAFKA_ADVERTISED_LISTENERS"} {
+	for _, name := range []string{"GOCOVERDIR", "GORACE", "KAFKA_NUM_PARTITIONS"} {
 		if value := ts.Getenv(name); value != "" {
 			command.Env = append(command.Env, name+"="+value)
 		}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -68,6 +70,8 @@ func (o serveOptions) run(cmd *cobra.Command) (err error) {
 	}
 	o.broker.Environment = os.Environ()
 
+	// Ctrl-C ends the program that reads the log too, and the next line must not kill the broker.
+	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
 	running, err := broker.Start(ctx, o.broker)

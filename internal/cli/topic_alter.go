@@ -70,6 +70,9 @@ func (o topicAlterOptions) run(cmd *cobra.Command, topic string) error {
 
 // checkUnset catches a mistyped key, which a broker would delete without complaint.
 func (o topicAlterOptions) checkUnset(ctx context.Context, admin *kadm.Client, topic string) error {
+	if len(o.unset) == 0 {
+		return nil
+	}
 	settings, err := describeSettings(ctx, admin, topic)
 	if err != nil {
 		return err
