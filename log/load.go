@@ -87,9 +87,9 @@ func (l *loader) run() (err error) {
 		}
 	}
 	if isNew && l.end.offset == 0 {
-		return l.beginIncarnation(0)
+		return l.beginIncarnation(l.end)
 	}
-	return l.reincarnate(l.end.offset)
+	return l.reincarnate(l.end)
 }
 
 func (l *loader) identify() error {
@@ -133,7 +133,7 @@ func (l *loader) plan() error {
 		l.scanFrom, l.syncedOffset = state.BaseOffset, entry.NextOffset
 		l.start, l.firstDirty = state.StartOffset, state.FirstDirtyOffset
 	case marker != nil && !l.options.CleanShutdown:
-		l.exact, l.scanFrom, l.syncedOffset = true, marker.SyncedOffset, marker.SyncedOffset
+		l.exact, l.scanFrom, l.syncedOffset = true, marker.BaseOffset, marker.SyncedOffset
 		if l.journal == nil {
 			l.start, l.firstDirty = l.options.StartOffset, l.options.FirstDirtyOffset
 		}

@@ -57,7 +57,7 @@ func (l *Log) rollAcrossGap(b batch.Batch) error {
 	if err := l.roll(b.BaseOffset()); err != nil {
 		return err
 	}
-	if err := l.reincarnate(b.BaseOffset()); err != nil {
+	if err := l.reincarnate(l.end); err != nil {
 		return l.volume.Fence(err)
 	}
 	return nil

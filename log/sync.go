@@ -184,7 +184,7 @@ func (l *Log) endSync(c capture, err error) error {
 		return nil
 	}
 	// The marker is the only checkpoint that this log has. An older one would do, until segments are released.
-	if err := l.markSynced(c.end.offset); err != nil || !rolled {
+	if err := l.markSynced(c.end); err != nil || !rolled {
 		return err
 	}
 	if err := l.dir.Sync(); err != nil {
@@ -194,8 +194,9 @@ func (l *Log) endSync(c capture, err error) error {
 	return nil
 }
 
-func (l *Log) markSynced(offset int64) error {
-	return l.setMarker(&l.stored.incarnationMarker, layout.Incarnation{Number: int64(l.incarnation), SyncedOffset: offset}.Name())
+func (l *Log) markSynced(synced mark) error {
+	marker := layout.Incarnation{Number: int64(l.incarnation), BaseOffset: synced.base, SyncedOffset: synced.offset}
+	return l.setMarker(&l.stored.incarnationMarker, marker.Name())
 }
 
 func (l *Log) pin(baseOffset int64) {
@@ -205,9 +206,9 @@ func (l *Log) pin(baseOffset int64) {
 }
 
 // reincarnate syncs the log, and then durably voids all that the journal knows of it: recovery will
-// scan from the segment that holds syncedOffset. It is called under lockAll.
-func (l *Log) reincarnate(syncedOffset int64) error {
-	if l.start > l.segments.firstBase() {
+// scan from the segment of the mark, and may cut what follows the mark. It is called under lockAll.
+func (l *Log) reincarnate(synced mark) error {
+	if l.start > 0 {
 		if err := l.setMarker(&l.stored.startMarker, layout.StartMarker(l.start)); err != nil {
 			return err
 		}
@@ -215,20 +216,20 @@ func (l *Log) reincarnate(syncedOffset int64) error {
 	if err := l.syncLocked(); err != nil {
 		return err
 	}
-	return l.beginIncarnation(syncedOffset)
+	return l.beginIncarnation(synced)
 }
 
 // beginIncarnation is reincarnate for a log that has nothing to sync.
-func (l *Log) beginIncarnation(syncedOffset int64) error {
+func (l *Log) beginIncarnation(synced mark) error {
 	incarnation := l.incarnation + 1
 	if l.journal != nil {
 		incarnation = l.journal.NextIncarnation()
 	}
 	l.stateMu.Lock()
-	l.incarnation, l.pinnedBase = incarnation, l.segments.holding(syncedOffset).BaseOffset()
+	l.incarnation, l.pinnedBase = incarnation, synced.base
 	l.stateMu.Unlock()
 	l.noteChange()
-	if err := l.markSynced(syncedOffset); err != nil {
+	if err := l.markSynced(synced); err != nil {
 		return err
 	}
 	return l.dir.Sync()

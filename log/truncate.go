@@ -11,7 +11,7 @@ import (
 )
 
 // TruncateTo durably removes the batch that holds offset and all later ones, committed or not. Below
-// the first segment, it leaves the log empty at offset. After a crash during the call, the log ends
+// the start offset, it leaves the log empty at offset. After a crash during the call, the log ends
 // somewhere between its old end and the new one.
 func (l *Log) TruncateTo(offset int64) error {
 	if offset < 0 {
@@ -24,11 +24,13 @@ func (l *Log) TruncateTo(offset int64) error {
 		return err
 	}
 	last := l.segments.holding(offset)
-	if _, err := last.Info(); err != nil {
-		return err
-	}
-	if last.Suspect() && offset >= last.BaseOffset() {
-		return fmt.Errorf("%s must be repaired before it is truncated to %d", l.name, offset)
+	if offset >= l.start {
+		if _, err := last.Info(); err != nil {
+			return err
+		}
+		if last.Suspect() {
+			return fmt.Errorf("%s must be repaired before it is truncated to %d", l.name, offset)
+		}
 	}
 	oldEnd := l.end.offset
 	// Half a truncation cannot be undone here, but recovery can finish it.
@@ -43,35 +45,44 @@ func (l *Log) TruncateTo(offset int64) error {
 }
 
 func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
-	if err := l.reincarnate(min(offset, last.BaseOffset())); err != nil {
+	base := min(offset, last.BaseOffset())
+	if err := l.reincarnate(mark{offset: base, base: base}); err != nil {
 		return err
 	}
 	l.truncation.Lock()
 	defer l.truncation.Unlock()
-	removed := slices.Collect(l.segments.from(offset))
-	if offset >= last.BaseOffset() {
-		removed, err = removed[1:], last.TruncateTo(offset)
-	} else {
-		last, err = l.createSegment(offset)
+	oldStart, removed := l.start, slices.Collect(l.segments.from(offset))[1:]
+	if offset < oldStart {
+		removed = slices.Collect(l.segments.from(0))
 	}
-	if err != nil {
-		return err
-	}
-	l.replaceSegments(removed, last)
 	// Newest first, so that a process that is killed leaves no gap.
 	for _, s := range slices.Backward(removed) {
 		if err := errors.Join(s.Remove(), l.unmark(s.BaseOffset())); err != nil {
 			return err
 		}
 	}
+	if offset < oldStart {
+		last, err = l.createSegment(offset)
+	} else {
+		err = last.TruncateTo(offset)
+	}
+	if err != nil {
+		return err
+	}
+	l.replaceSegments(removed, last)
 	if err := l.endAt(last); err != nil {
 		return err
 	}
 	if err := l.syncLocked(); err != nil {
 		return err
 	}
-	// Only now, and not durably: the lower offset is safe, but tells less damage from a torn tail.
-	return l.markSynced(l.end.offset)
+	if l.start < oldStart { // Not before, or a crash could bring back records that were deleted.
+		if err := errors.Join(l.setMarker(&l.stored.startMarker, layout.StartMarker(l.start)), l.dir.Sync()); err != nil {
+			return err
+		}
+	}
+	// This need not be durable: the lower offset is safe, but tells less damage from a torn tail.
+	return l.markSynced(l.end)
 }
 
 // endAt brings all else in line with a truncated last segment.
@@ -87,11 +98,6 @@ func (l *Log) endAt(last *segment.Segment) error {
 	}
 	if err := l.keepSnapshots(replayer.snapshots, end.offset); err != nil {
 		return err
-	}
-	if l.start > end.offset {
-		if err := l.setMarker(&l.stored.startMarker, layout.StartMarker(end.offset)); err != nil {
-			return err
-		}
 	}
 	l.stored.syncedBase = end.base
 	l.activate()

@@ -95,8 +95,8 @@ func (m *Manager) sweep(ctx context.Context) {
 			d.abandon()
 			continue
 		}
-		if d.volume.Full() {
-			_ = d.volume.Admit(0) // It notices room that has been made, even if nobody is producing.
+		if d.volume.InUse() {
+			_ = d.volume.Admit(0) // It sets the reserve aside, and notices room, even if nobody is producing.
 		}
 		if d.volume.Full() {
 			m.retentionDue.Raise()

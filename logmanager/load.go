@@ -154,7 +154,9 @@ func (s *survey) prepare(recovering bool) (kept []*found, err error) {
 	if err := d.volume.SyncDir(d.path); err != nil {
 		return nil, err
 	}
-	d.discard(s.deleted...)
+	for _, f := range s.deleted {
+		d.discard(f.name)
+	}
 	return kept, nil
 }
 
@@ -185,7 +187,7 @@ func (s *survey) carryOut(f *found) error {
 	switch {
 	case f.fate == Discard:
 		name, err := d.retire(f.name, f.id, layout.Deleted)
-		s.deleted = append(s.deleted, name)
+		s.deleted = append(s.deleted, &found{name: name})
 		return err
 	case f.fate == Stray:
 		name, err := d.retire(f.name, f.id, layout.Stray)

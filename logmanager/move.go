@@ -180,8 +180,9 @@ func (m *Manager) finishMove(p *partition) error {
 	if err := m.reopen(p, v.to); err != nil {
 		return err
 	}
+	// Until then, the -delete directory is what tells recovery that the journal's frames are obsolete.
+	from.report(moveJob, p.id, from.journal.Checkpoint())
 	from.discard(retired)
-	from.journal.RequestCheckpoint()
 	m.options.Logger.Info("moved a partition", "partition", p.id.String(), "from", from.path, "to", v.to.path)
 	return nil
 }

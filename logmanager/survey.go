@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/segment"
 )
 
 // Fate is what becomes of a partition that Load finds.
@@ -35,21 +37,22 @@ type survey struct {
 	dir                          *directory
 	past                         *journal.Past
 	marked, guarded, interrupted bool
-	deleted                      []string
-	found                        []*found
+	found, deleted               []*found
 	// unclaimed lists the journal's partitions that have no directory here and were not deleted.
 	unclaimed []journal.Key
 }
 
-// found is the directory of a partition, live or future.
+// found is the directory of a partition.
 type found struct {
 	dir     *directory
 	name    string
 	id      Partition
 	role    layout.Role
 	topicID [16]byte // Zero if partition.metadata is missing or damaged.
-	fate    Fate
-	config  log.Config
+	// journaled says that the journal or the snapshot knows of it.
+	journaled bool
+	fate      Fate
+	config    log.Config
 }
 
 // clean reports whether the last stop was clean, and no start has begun since.
@@ -67,8 +70,8 @@ func (d *directory) survey() (_ *survey, err error) {
 	if err := d.loadScrub(); err != nil {
 		return nil, err
 	}
-	m := d.manager
-	if err := m.tasks.Each(len(s.found), m.options.RecoveryThreads, func(i int) error { return s.found[i].readTopicID() }); err != nil {
+	m, all := d.manager, slices.Concat(s.found, s.deleted)
+	if err := m.tasks.Each(len(all), m.options.RecoveryThreads, func(i int) error { return all[i].readTopicID() }); err != nil {
 		return nil, err
 	}
 	if s.past, err = journal.Read(d.volume, d.path); errors.Is(err, journal.ErrNoSnapshot) {
@@ -96,13 +99,15 @@ func (s *survey) add(entry vfs.Entry) {
 	case !isPartition:
 		s.dir.manager.options.Logger.Warn("ignoring a directory that is not a partition's", "dir", s.dir.path, "name", entry.Name)
 	case role == layout.Deleted:
-		s.deleted = append(s.deleted, entry.Name)
+		s.deleted = append(s.deleted, &found{dir: s.dir, name: entry.Name, id: id, role: role})
 	case role != layout.Stray:
 		s.found = append(s.found, &found{dir: s.dir, name: entry.Name, id: id, role: role})
 	}
 }
 
 func (f *found) path() string { return f.dir.file(f.name) }
+
+func (f *found) key() journal.Key { return journal.Key{TopicID: f.topicID, Partition: f.id.Index} }
 
 func (f *found) readTopicID() error {
 	path := filepath.Join(f.path(), checkpoint.PartitionMetadataFile)
@@ -119,6 +124,19 @@ func (f *found) readTopicID() error {
 	return err
 }
 
+// neverUsed reports whether the directory is just as Create makes one. If its disk failed right then,
+// the partition has since been created in another.
+func (f *found) neverUsed() bool {
+	first, err := f.dir.volume.Stat(filepath.Join(f.path(), segment.FileName(0, segment.LogExtension)))
+	entries, listErr := f.dir.volume.List(f.path())
+	const filesOfANewLog = 5 // A segment's three, partition.metadata, and the marker.
+	return err == nil && listErr == nil && first.Size == 0 && len(entries) == filesOfANewLog &&
+		slices.ContainsFunc(entries, func(entry vfs.Entry) bool {
+			_, isMarker := layout.ParseIncarnation(entry.Name)
+			return isMarker
+		}) && !f.journaled
+}
+
 // consult asks the catalog about everything in the survey.
 func (s *survey) consult(catalog Catalog) (err error) {
 	settled := map[journal.Key]bool{}
@@ -126,12 +144,16 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		if f.fate, f.config, err = catalog(f.id, f.topicID); err != nil {
 			return err
 		}
-		if f.topicID == [16]byte{} {
+		history := s.past.History(f.key())
+		if f.journaled = history.Entry != nil || len(history.Frames) > 0; f.topicID == [16]byte{} {
 			f.fate = Stray
 		}
 		if f.role == layout.Live && f.fate != Stray {
-			settled[journal.Key{TopicID: f.topicID, Partition: f.id.Index}] = true
+			settled[f.key()] = true
 		}
+	}
+	for _, f := range s.deleted {
+		settled[f.key()] = true
 	}
 	for _, key := range s.past.Keys() {
 		if settled[key] {
@@ -165,6 +187,10 @@ func reconcile(surveys []*survey, allOnline bool) (moves []resume, _ error) {
 			case f.role == layout.Future:
 				futures = append(futures, f)
 			case f.fate != Keep:
+			case other != nil && f.neverUsed():
+				f.fate = Stray
+			case other != nil && other.neverUsed():
+				other.fate, live[f.id] = Stray, f
 			case other != nil:
 				return nil, fmt.Errorf("partition %s is in both %s and %s; move the wrong one out of its log directory", f.id, other.dir.path, f.dir.path)
 			default:

@@ -45,16 +45,18 @@ func ParseSuspectMarker(name string) (baseOffset int64, ok bool) {
 // was truncated or moved. It voids the frames and the entry of lower numbers.
 type Incarnation struct {
 	Number int64
-	// SyncedOffset is below what recovery has to scan.
-	SyncedOffset int64
+	// BaseOffset names the first segment that recovery has to scan. All before SyncedOffset is durable.
+	BaseOffset, SyncedOffset int64
 }
 
 // Name returns the marker's name.
-func (i Incarnation) Name() string { return join(incarnationPrefix, i.Number, i.SyncedOffset) }
+func (i Incarnation) Name() string {
+	return join(incarnationPrefix, i.Number, i.BaseOffset, i.SyncedOffset)
+}
 
 // ParseIncarnation is the inverse of Incarnation.Name.
 func ParseIncarnation(name string) (i Incarnation, ok bool) {
-	ok = split(name, incarnationPrefix, &i.Number, &i.SyncedOffset)
+	ok = split(name, incarnationPrefix, &i.Number, &i.BaseOffset, &i.SyncedOffset)
 	return i, ok
 }
 

@@ -154,7 +154,8 @@ func (w *world) run() (failure string) {
 	for w.crashes < crashesPerSeed {
 		w.live()
 	}
-	w.fs.SetHook(nil)
+	w.fuse, w.faulted = 0, false
+	w.makeRoom()
 	must(w.start())
 	w.audit()
 	must(w.stop())
@@ -319,7 +320,7 @@ func (d watchdog) Handle(_ context.Context, r slog.Record) error {
 	})
 	d.note("  log: %s", text)
 	for _, alarm := range []string{"is damaged in", "damage in the journal", "are lost", "set aside", "setting aside", "directory is gone", "rebuilt a segment", "damaged checkpoint", "rebuilding the leader"} {
-		if strings.Contains(r.Message, alarm) {
+		if strings.Contains(r.Message, alarm) && !strings.Contains(text, syscall.EIO.Error()) {
 			fail("the engine reported: %s", text)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 )
@@ -177,14 +178,13 @@ func (t target) dir() string {
 
 func (w *world) runJob(name string) {
 	w.note("job %s", name)
-	targets := w.targets()
-	for _, t := range targets {
-		if name == "retention" {
-			t.maxStart = max(t.maxStart, t.log.Offsets().HighWatermark)
+	for _, t := range w.topics {
+		for i := 0; t != nil && name == "retention" && i < len(t.partitions); i++ {
+			t.partitions[i].maxStart = max(t.partitions[i].maxStart, t.partitions[i].end)
 		}
 	}
 	w.tasks.Step(name)
-	for _, t := range targets {
+	for _, t := range w.targets() {
 		if !w.faulted && !w.full {
 			t.maxStart = t.log.Offsets().Start
 		}
@@ -196,6 +196,11 @@ func (w *world) toggleFull() {
 	if w.full {
 		w.makeRoom()
 		return
+	}
+	for _, dir := range w.settings.Storage.Dirs {
+		if info, err := w.fs.Stat(dir + "/" + volume.ReserveFile); err != nil || info.Size == 0 {
+			return // With no reserve and no room at all, a start may fail.
+		}
 	}
 	usage, err := w.fs.Usage("/")
 	if !w.tolerate(err) {

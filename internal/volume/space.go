@@ -35,6 +35,9 @@ type space struct {
 // Full reports whether Admit has found no room, and has not found plenty since.
 func (v *Volume) Full() bool { return v.space.full.Load() }
 
+// InUse reports whether the volume has partitions, or is full. An empty one needs no reserve.
+func (v *Volume) InUse() bool { return v.space.partitions.Load() > 0 || v.Full() }
+
 // Admit decides whether new records may take sizeBytes more. It fails with ENOSPC if that would eat
 // into the margin, or while the reserve is spent and cannot be set aside again.
 func (v *Volume) Admit(sizeBytes int64) error {
