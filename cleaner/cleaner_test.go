@@ -35,7 +35,7 @@ func TestTheNewestRecordOfEachKeyStays(t *testing.T) {
 			f.write("b=2") // The active segment takes no part.
 			f.cleanTo("[1:b=1] [5:c=2] [6:a=3] | [7:b=2]")
 			f.expectFirstDirty(7)
-			if first, _ := firstBatch(f); first.Codec() != codec || first.BaseOffset() != 0 || first.LastOffset() != 3 {
+			if first := firstBatch(f); first.Codec() != codec || first.BaseOffset() != 0 || first.LastOffset() != 3 {
 				t.Errorf("the first batch has codec %s and offsets %d to %d", first.Codec(), first.BaseOffset(), first.LastOffset())
 			}
 
@@ -52,12 +52,12 @@ func TestTheNewestRecordOfEachKeyStays(t *testing.T) {
 	}
 }
 
-func firstBatch(f *fixture) (batch.Batch, bool) {
+func firstBatch(f *fixture) batch.Batch {
 	for b, err := range f.Segments()[0].Batches() {
 		f.check(err)
-		return bytes.Clone(b), true
+		return bytes.Clone(b)
 	}
-	return nil, false
+	return nil
 }
 
 func TestKeysWithOneMD5DigestBothStay(t *testing.T) {
@@ -141,7 +141,7 @@ func TestSegmentsAreGroupedWithinTheLimits(t *testing.T) {
 			for _, record := range []string{"a=1", "b=1", "c=1", "d=1", "e=1"} {
 				f.seal(record)
 			}
-			one, _ := firstBatch(f)
+			one := firstBatch(f)
 			f.configure(func(c *log.Config) { c.SegmentBytes = 2 * int64(len(one)) })
 			f.cleanTo("[0:a=1] [1:b=1] | [2:c=1] [3:d=1] | [4:e=1] |")
 		})
@@ -216,7 +216,7 @@ func TestOldFormatsAreConverted(t *testing.T) {
 		}
 		f.seal()
 		f.cleanTo("[1:b=1] [2:a]* |")
-		if first, _ := firstBatch(f); first.Magic() != batch.CurrentMagic {
+		if first := firstBatch(f); first.Magic() != batch.CurrentMagic {
 			t.Errorf("a kept record is still in magic %d", first.Magic())
 		}
 	})

@@ -176,7 +176,7 @@ func (f *fixture) verify() {
 	f.t.Helper()
 	segments := f.Segments()
 	for i, s := range segments[:len(segments)-1] {
-		f.check(s.Verify(segments[i+1].BaseOffset(), true, func(int64) error { return nil }))
+		f.check(s.Verify(segments[i+1].BaseOffset(), true, func([]byte) error { return nil }))
 	}
 }
 

@@ -157,11 +157,11 @@ func TestKafka5316ABatchMayGrowWhenRewritten(t *testing.T) {
 		f.write("a", "b", "c")
 		f.seal("d")
 		f.keepSegmentsApart()
-		first, _ := firstBatch(f)
+		first := firstBatch(f)
 		f.configure(func(c *log.Config) { c.MaxMessageBytes = int64(len(first)) })
 		// Timestamps are stored as distances from the horizon, which take more bytes.
 		f.cleanTo("[0:a 1:b 2:c]* | [3:d]* |")
-		if grown, _ := firstBatch(f); len(grown) <= len(first) {
+		if grown := firstBatch(f); len(grown) <= len(first) {
 			t.Errorf("the batch had %d bytes and has %d", len(first), len(grown))
 		}
 	})

@@ -78,13 +78,14 @@ func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset
 		return -1, err
 	}
 	s := v.segments.holding(max(offset, v.Start))
+	visit := func(b []byte) error { return progress(int64(len(b))) }
 	if s == v.segments.active {
 		if nextOffset = -1; v.end.position > 0 {
-			err = s.Verify(v.End, false, progress)
+			err = s.Verify(v.End, false, visit)
 		}
 	} else {
 		nextOffset = v.segments.limit(s)
-		if err = s.Verify(nextOffset, true, progress); err == nil {
+		if err = s.Verify(nextOffset, true, visit); err == nil {
 			err = l.verifyEnd(s, nextOffset)
 		}
 	}

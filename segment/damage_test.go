@@ -172,8 +172,8 @@ func TestFailedRebuildLeavesTheSegmentReadable(t *testing.T) {
 func TestVerifyOfAnActiveSegmentStopsAtItsLimitAndWhenToldTo(t *testing.T) {
 	s := newMachine(t, 1).create(10)
 	var checked int64
-	must(t, s.Verify(offsetOf(4), false, func(bytes int64) error { checked += bytes; return nil }))
-	if err := s.Verify(offsetOf(4), false, func(int64) error { return syscall.EINTR }); !errors.Is(err, syscall.EINTR) || checked != 4*batchBytes || s.Suspect() {
+	must(t, s.Verify(offsetOf(4), false, func(b []byte) error { checked += int64(len(b)); return nil }))
+	if err := s.Verify(offsetOf(4), false, func([]byte) error { return syscall.EINTR }); !errors.Is(err, syscall.EINTR) || checked != 4*batchBytes || s.Suspect() {
 		t.Fatalf("got %v after %d bytes, suspect: %v", err, checked, s.Suspect())
 	}
 }
@@ -196,7 +196,7 @@ func FuzzFiles(f *testing.F) {
 			t.Fatalf("a read from %d starts at %d", offset, batch.Batch(got).BaseOffset())
 		}
 		must(t, s.RebuildIndexes(nil))
-		if err := s.Verify(base+index.MaxRelativeOffset+1, true, func(int64) error { return nil }); errors.Is(err, index.ErrCorrupt) {
+		if err := s.Verify(base+index.MaxRelativeOffset+1, true, func([]byte) error { return nil }); errors.Is(err, index.ErrCorrupt) {
 			t.Fatal(err)
 		}
 	})

@@ -181,7 +181,7 @@ func checkSpan(t testing.TB, s *segment.Segment, count int) {
 }
 
 func verify(s *segment.Segment, count int) error {
-	return s.Verify(offsetOf(count), true, func(int64) error { return nil })
+	return s.Verify(offsetOf(count), true, func([]byte) error { return nil })
 }
 
 // appendAborted adds an aborted transaction of one batch, in the place of batches n and n+1.

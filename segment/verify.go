@@ -11,11 +11,11 @@ import (
 
 // Verify checks every batch below limitOffset, and every index entry against the batches. It returns a
 // *CorruptError or an error that wraps index.ErrCorrupt at the first fault, and the segment is then
-// Suspect. It calls progress with the length of each batch, and stops if that fails. It never writes.
+// Suspect. It shows each good batch to visit, and stops if that fails. It never writes.
 //
 // For a sealed segment, limitOffset is the next one's base offset. For an active one it is a next offset
 // that the segment has had, and appends may go on meanwhile.
-func (s *Segment) Verify(limitOffset int64, sealed bool, progress func(bytes int64) error) error {
+func (s *Segment) Verify(limitOffset int64, sealed bool, visit func(batch []byte) error) error {
 	x, err := s.load()
 	if err != nil {
 		return err
@@ -30,7 +30,7 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, progress func(bytes int
 			return s.corrupt(int64(piece.Position), piece.Reason)
 		}
 		check.batch(piece.Position, piece.Batch)
-		if err := progress(piece.Length); err != nil {
+		if err := visit(piece.Batch); err != nil {
 			return err
 		}
 		if !sealed && batch.Batch(piece.Batch).LastOffset()+1 >= limitOffset {
