@@ -334,7 +334,8 @@ func (t target) truncate() {
 		lowest = 0
 	}
 	t.safe, t.minStart, t.truncated, t.unsure = min(t.safe, lowest), min(t.minStart, lowest), true, true
-	if t.tolerate(t.log.TruncateTo(offset)) {
+	epoch := t.log.LatestEpoch()
+	if t.tolerate(t.log.TruncateTo(offset)) && t.tolerate(t.log.BeginEpoch(epoch+1)) { // It has a new leader.
 		o := t.log.Offsets()
 		if o.End > offset || o.End < lowest {
 			fail("%s ends at %d after a truncation to %d", t.id, o.End, offset)

@@ -90,6 +90,9 @@ func (v *Volume) replenish(freeBytes, margin int64) (int64, error) {
 	if err == nil {
 		v.space.reserveBytes = 0
 		if err = file.Allocate(0, margin); err == nil {
+			err = v.sync(file.Sync) // The next process goes by the length, which must not outlast the blocks.
+		}
+		if err == nil {
 			err = file.Truncate(margin)
 		}
 		err = errors.Join(err, file.Close())
