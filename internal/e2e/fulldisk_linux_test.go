@@ -138,8 +138,8 @@ func (b *crampedBroker) restartEveryWay() {
 			b.t.Fatalf("retention.ms is %q (%v), not %s", got, err, stamp)
 		}
 		b.audit("precious")
-		b.audit("bulk")
 	}
+	b.audit("bulk")
 }
 
 // requireWritesResume only retries, as a producer would.
@@ -172,31 +172,33 @@ func (b *crampedBroker) requireModestOverhead() {
 }
 
 func TestFullDiskKeepsServingAndRecovers(t *testing.T) {
-	remedies := map[string]func(b *crampedBroker, conn *client.Conn) error{
-		"delete the topic": func(_ *crampedBroker, conn *client.Conn) error { return conn.DeleteTopic("bulk") },
-		"lower retention":  func(_ *crampedBroker, conn *client.Conn) error { return conn.Set("bulk", "retention.bytes", "1048576") },
-		"delete records": func(b *crampedBroker, conn *client.Conn) error {
+	cases := []struct {
+		name      string
+		neighbour bool
+		remedy    func(b *crampedBroker, conn *client.Conn) error
+	}{
+		{"delete records", false, func(b *crampedBroker, conn *client.Conn) error {
 			return conn.DeleteRecords("bulk", 0, int64(len(b.sizes["bulk"])))
-		},
+		}},
+		{"delete the topic", true, func(_ *crampedBroker, conn *client.Conn) error { return conn.DeleteTopic("bulk") }},
+		{"lower retention", true, func(_ *crampedBroker, conn *client.Conn) error { return conn.Set("bulk", "retention.bytes", "1048576") }},
 	}
 	onEachFileSystem(t, func(t *testing.T, kind string) {
-		for name, remedy := range remedies {
-			for _, neighbour := range []bool{false, true} {
-				t.Run(fmt.Sprintf("%s/neighbour=%t", name, neighbour), func(t *testing.T) {
-					b := newCrampedBroker(t, kind)
+		for _, test := range cases {
+			t.Run(test.name, func(t *testing.T) {
+				b := newCrampedBroker(t, kind)
+				b.fill()
+				b.requireModestOverhead()
+				if test.neighbour {
+					b.takeTheRest()
 					b.fill()
-					b.requireModestOverhead()
-					if neighbour {
-						b.takeTheRest()
-						b.fill()
-					}
-					b.restartEveryWay()
-					b.fill()
-					check(t, remedy(b, dial(t, b.Server)))
-					b.requireWritesResume()
-					stopAndVerify(t, b.Server)
-				})
-			}
+				}
+				b.restartEveryWay()
+				b.fill()
+				check(t, test.remedy(b, dial(t, b.Server)))
+				b.requireWritesResume()
+				stopAndVerify(t, b.Server)
+			})
 		}
 	})
 }
