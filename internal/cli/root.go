@@ -27,6 +27,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		newTopicCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
+		newVerifyCommand(),
+		newDumpCommand(),
+		newRepairCommand(),
 		newVersionCommand(),
 	)
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.

@@ -54,7 +54,7 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 	})
 }
 
-func plural(count int64, noun string) string {
+func plural[T int | int64](count T, noun string) string {
 	if count == 1 {
 		return "1 " + noun
 	}
