@@ -13,6 +13,7 @@ import (
 	"iter"
 	"sort"
 	"sync"
+	"sync/atomic"
 )
 
 // blockEntries is how many entries one read fetches.
@@ -36,6 +37,8 @@ type Index[E Entry[E]] struct {
 
 	mu   sync.Mutex
 	view view[E]
+	// length is view.len(), which a writer asks for at every append.
+	length atomic.Int64
 }
 
 // view is an immutable picture of an index: pending is only ever appended to, or replaced.
@@ -55,7 +58,7 @@ func Open[E Entry[E]](file File, sizeBytes, baseOffset int64) (*Index[E], error)
 	if sizeBytes < 0 || sizeBytes%entryBytes != 0 {
 		return nil, fmt.Errorf("%w: %d bytes is not a whole number of %d-byte entries", ErrCorrupt, sizeBytes, entryBytes)
 	}
-	x.view.stored = int(sizeBytes / entryBytes)
+	x.publish(view[E]{stored: int(sizeBytes / entryBytes)})
 	for entry, err := range x.From(max(0, x.view.stored-2)) {
 		if err != nil {
 			return nil, err
@@ -75,10 +78,11 @@ func (x *Index[E]) publish(v view[E]) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.view = v
+	x.length.Store(int64(v.len()))
 }
 
 // Len returns the number of entries, flushed or not.
-func (x *Index[E]) Len() int { return x.snapshot().len() }
+func (x *Index[E]) Len() int { return int(x.length.Load()) }
 
 // Bytes returns the length that the file has once it is flushed.
 func (x *Index[E]) Bytes() int64 {

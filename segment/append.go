@@ -55,8 +55,10 @@ func (s *Segment) append(b batch.Batch, buffered bool) error {
 		return fmt.Errorf("a segment cannot grow beyond %d bytes", MaxBytes)
 	}
 	x := s.indexes.Load()
-	if err := s.flushIndexes(x, maxPendingEntries); err != nil {
-		return err
+	if addsEntry := s.bytesSinceEntry > s.options.IndexIntervalBytes || b.IsControl(); addsEntry {
+		if err := s.flushIndexes(x, maxPendingEntries); err != nil {
+			return err
+		}
 	}
 	if err := s.reserve(e.size + int64(len(b))); err != nil {
 		return err

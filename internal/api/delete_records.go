@@ -6,36 +6,44 @@ package api
 
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cordwood/cordwood/internal/replica"
 )
 
+// maxConcurrentDeletions lets the syncs that a request needs, one for each partition, overlap.
+const maxConcurrentDeletions = 16
+
 func (c call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteRecordsResponse {
 	response := kmsg.NewPtrDeleteRecordsResponse()
+	var deletions errgroup.Group
+	deletions.SetLimit(maxConcurrentDeletions)
 	for _, entry := range request.Topics {
 		topic := c.replicas.Topic(entry.Topic)
-		answers := kmsg.DeleteRecordsResponseTopic{Topic: entry.Topic}
-		for _, asked := range entry.Partitions {
-			start, err := deleteBefore(&topic, asked)
-			if err != nil {
-				start = -1
-			}
-			answers.Partitions = append(answers.Partitions, kmsg.DeleteRecordsResponseTopicPartition{
-				Partition: asked.Partition, LowWatermark: start, ErrorCode: c.code(err),
+		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(entry.Partitions))
+		for i, asked := range entry.Partitions {
+			deletions.Go(func() error {
+				start, err := deleteBefore(&topic, asked)
+				answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: start, ErrorCode: c.code(err)}
+				return nil
 			})
 		}
-		response.Topics = append(response.Topics, answers)
+		response.Topics = append(response.Topics, kmsg.DeleteRecordsResponseTopic{Topic: entry.Topic, Partitions: answers})
 	}
+	_ = deletions.Wait() // Each error is in its answer.
 	return response
 }
 
 func deleteBefore(topic *replica.Topic, asked kmsg.DeleteRecordsRequestTopicPartition) (start int64, err error) {
 	partition, err := topic.Partition(asked.Partition, replica.NoEpoch)
+	if err == nil && replica.IsInternal(topic.Name) {
+		err = errInternalTopic
+	}
+	if err == nil {
+		start, err = partition.Log.DeleteRecords(asked.Offset)
+	}
 	if err != nil {
-		return 0, err
+		return -1, err
 	}
-	if replica.IsInternal(topic.Name) {
-		return 0, errInternalTopic
-	}
-	return partition.Log.DeleteRecords(asked.Offset)
+	return start, nil
 }

@@ -45,7 +45,7 @@ type Manager struct {
 	// changing serialises changes to topics and settings. Produces and fetches never take it.
 	changing sync.Mutex
 	// served lags behind the store while a change is under way, so that clients never see half of it.
-	served atomic.Pointer[metadata.Image]
+	served atomic.Pointer[servedImage]
 
 	producerIDs producerIDBlock
 }
@@ -131,10 +131,10 @@ func (m *Manager) forgetDeleted() error {
 	return err
 }
 
-func (m *Manager) publish() { m.served.Store(m.store.Image()) }
+func (m *Manager) publish() { m.served.Store(&servedImage{Image: m.store.Image()}) }
 
 // Image returns the metadata as clients may see it.
-func (m *Manager) Image() *metadata.Image { return m.served.Load() }
+func (m *Manager) Image() *metadata.Image { return m.served.Load().Image }
 
 // NodeID returns this broker's id.
 func (m *Manager) NodeID() int32 { return m.nodeID }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -25,28 +27,43 @@ func IsInternal(topic string) bool {
 	return topic == "__consumer_offsets" || topic == "__transaction_state" || topic == "__share_group_state"
 }
 
+// servedImage is an image with the partitions of each topic in a slice, made when the topic is first
+// used. Produces and fetches would otherwise search the image's tree for every partition.
+type servedImage struct {
+	*metadata.Image
+	partitions sync.Map // From metadata.TopicID to []metadata.Partition.
+}
+
+func (s *servedImage) partitionsOf(id metadata.TopicID) []metadata.Partition {
+	found, cached := s.partitions.Load(id)
+	if !cached {
+		found, _ = s.partitions.LoadOrStore(id, slices.Collect(s.Partitions(id)))
+	}
+	return found.([]metadata.Partition)
+}
+
 // Topic is the result of looking a topic up. If there is no such topic, Partition says so.
 type Topic struct {
 	metadata.Topic
 	manager *Manager
-	image   *metadata.Image
+	states  []metadata.Partition
 	err     error
 }
 
 // Topic looks a topic up by name, which it does not keep.
 func (m *Manager) Topic(name string) Topic {
-	image := m.Image()
+	image := m.served.Load()
 	if topic, found := image.Topic(name); found {
-		return Topic{Topic: topic, manager: m, image: image}
+		return Topic{Topic: topic, manager: m, states: image.partitionsOf(topic.ID)}
 	}
 	return Topic{err: kerr.UnknownTopicOrPartition}
 }
 
 // TopicByID looks a topic up by id.
 func (m *Manager) TopicByID(id metadata.TopicID) Topic {
-	image := m.Image()
+	image := m.served.Load()
 	if topic, found := image.TopicByID(id); found {
-		return Topic{Topic: topic, manager: m, image: image}
+		return Topic{Topic: topic, manager: m, states: image.partitionsOf(topic.ID)}
 	}
 	return Topic{err: kerr.UnknownTopicID}
 }
@@ -65,10 +82,10 @@ func (t *Topic) Partition(index, currentEpoch int32) (Partition, error) {
 	if t.err != nil {
 		return Partition{}, t.err
 	}
-	state, found := t.image.Partition(t.ID, index)
-	if !found {
+	if index < 0 || int(index) >= len(t.states) {
 		return Partition{}, kerr.UnknownTopicOrPartition
 	}
+	state := t.states[index]
 	partition, err := t.manager.open(t.Topic, state)
 	switch {
 	case err != nil:

@@ -55,7 +55,7 @@ func serveConnection(server *Server, socket *net.TCPConn, client *Client) error 
 		server:   server,
 		raw:      raw,
 		reader:   newReader(server, socket, raw),
-		pipeline: newPipeline(server, socket, cancel),
+		pipeline: newPipeline(server, socket, raw, cancel),
 		cancel:   cancel,
 		request:  Request{Client: client},
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -15,7 +16,9 @@ const stagingBytes = 256 << 10
 // and small ranges, and one for each large range.
 type output struct {
 	socket net.Conn
+	raw    syscall.RawConn
 	server *Server
+	corked bool
 
 	pieces    net.Buffers
 	unwritten net.Buffers // a view of pieces that writing consumes
@@ -37,7 +40,7 @@ func (o *output) write(replies []*Reply) error {
 	if err := o.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
 		return err
 	}
-	defer o.releaseStaging()
+	defer o.finish()
 	for _, reply := range replies {
 		if err := o.add(reply); err != nil {
 			return err
@@ -85,14 +88,11 @@ func (o *output) stage(source Range) error {
 	return checkWhole(source, int64(len(piece)), err)
 }
 
-func (o *output) releaseStaging() {
-	if o.staging != nil {
-		o.staging.release()
-		o.staging = nil
-	}
-}
-
 func (o *output) send(source Range) error {
+	if !o.corked {
+		o.corked = true
+		cork(o.raw, true)
+	}
 	if err := o.flush(); err != nil {
 		return err
 	}
@@ -109,6 +109,17 @@ func (o *output) flush() error {
 		return errSlowReader
 	}
 	return err
+}
+
+func (o *output) finish() {
+	if o.corked {
+		o.corked = false
+		cork(o.raw, false)
+	}
+	if o.staging != nil {
+		o.staging.release()
+		o.staging = nil
+	}
 }
 
 // checkWhole fails if a range gave less than it promised: the frame's size counts on all of it, so

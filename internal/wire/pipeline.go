@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 )
 
 // A connection stops reading while this many requests, or requests of this size together, are
@@ -39,8 +40,8 @@ type pipeline struct {
 	output output
 }
 
-func newPipeline(server *Server, socket net.Conn, abort func()) *pipeline {
-	p := &pipeline{server: server, abort: abort, output: output{socket: socket, server: server}}
+func newPipeline(server *Server, socket net.Conn, raw syscall.RawConn, abort func()) *pipeline {
+	p := &pipeline{server: server, abort: abort, output: output{socket: socket, raw: raw, server: server}}
 	p.work.L, p.room.L = &p.mu, &p.mu
 	return p
 }
