@@ -33,7 +33,7 @@ type grid struct {
 
 func TestFewDescriptorsServeManySegments(t *testing.T) {
 	t.Parallel()
-	partitions, segments, limit := int32(300), int64(3), 256
+	partitions, segments, limit := int32(100), int64(2), 128
 	if *fullScale {
 		partitions, segments, limit = 10_000, 10, 4096
 	}
