@@ -110,7 +110,11 @@ func TestAllocationsDoNotGrowWithRecordsOrPartitions(t *testing.T) {
 	l, c := load{20, 10}, onRealDisk(t)
 	for _, durability := range []string{"disk", "page-cache"} {
 		of := c.newTopic(int32(l.partitions), "durability="+durability)
-		for _, request := range []kmsg.Request{l.production(of), fetching(of, slices.Repeat([]int64{10}, l.partitions)...)} {
+		fetch := fetching(of, make([]int64, l.partitions)...)
+		for i := range fetch.Topics[0].Partitions {
+			fetch.Topics[0].Partitions[i].PartitionMaxBytes = 10 << 10 // Each call of sendfile does allocate.
+		}
+		for _, request := range []kmsg.Request{l.production(of), fetch} {
 			frame := c.frame(request)
 			// The first rounds also pay for buffers and for the journal's first file.
 			least := math.Inf(1)

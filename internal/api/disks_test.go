@@ -93,6 +93,7 @@ func TestPartitionMovesWhileItIsWrittenTo(t *testing.T) {
 }
 
 func TestFailedDirectoryGoesOfflineAndTheOtherKeepsServing(t *testing.T) {
+	t.Parallel()
 	s := start(t, twoDirs)
 	c, waiting := s.dial(), s.dial()
 	of := c.newTopic(2)
@@ -153,8 +154,10 @@ func TestReadErrorFailsOnlyItsPartition(t *testing.T) {
 }
 
 func TestFullDiskRefusesOnlyProducersAndRecoversByItself(t *testing.T) {
+	t.Parallel()
 	for name, fillTheRest := range map[string]bool{"by producers": false, "by another program too": true} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := start(t, nil)
 			c := s.dial()
 			kept, hog, records := c.newTopic(1), c.newTopic(1, "file.delete.delay.ms=0"), pair(strings.Repeat("x", 256<<10))

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/logmanager"
 )
 
 func sizes(response *kmsg.FetchResponse) (sizes []int) {
@@ -234,4 +235,30 @@ func TestUnknownTagsAreSkipped(t *testing.T) {
 	}
 	expectCode(t, "produce", ask(c, produce).Topics[0].Partitions[0].ErrorCode, nil)
 	expect(t, "fetch", ask(c, fetch).Topics[0].Partitions[0].RecordBatches, stored(pair("value"), 0))
+}
+
+func TestReadCommittedListsAbortedTransactionsAndStopsAtAnOpenOne(t *testing.T) {
+	s := start(t, nil)
+	c := s.dial()
+	from := c.newTopic(1)
+	transactional := func(producerID, offset int64) []byte {
+		return stored(build(batch.Fields{ProducerID: producerID, Transactional: true}, "value", epoch), offset)
+	}
+	decided := slices.Concat(transactional(7, 0), stored(batch.NewMarker(7, 0, batch.Marker{}, epoch), 1))
+	partitionLog, err := s.logs.Log(logmanager.Partition{Topic: from.name})
+	must(t, err)
+	must(t, partitionLog.AppendReplicated(slices.Concat(decided, transactional(8, 2))))
+	must(t, partitionLog.Commit(t.Context(), 3))
+
+	c.eachVersion(kmsg.Fetch, func(t *testing.T, c *conn, _ int16) {
+		request := fetching(from, 0)
+		request.IsolationLevel = 1
+		got := ask(c, request).Topics[0].Partitions[0]
+		expect(t, "records", got.RecordBatches, decided)
+		expect(t, "last stable offset and high watermark", []int64{got.LastStableOffset, got.HighWatermark}, []int64{2, 3})
+		expect(t, "aborted", got.AbortedTransactions, []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 7}})
+	})
+	query := listing(from, 0, latest)
+	query.IsolationLevel = 1
+	expect(t, "latest offset", ask(c, query).Topics[0].Partitions[0].Offset, 2)
 }

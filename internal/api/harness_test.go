@@ -43,6 +43,7 @@ type server struct {
 	disk     *crashfs.FS
 	settings settings
 	metrics  *prometheus.Registry
+	logs     *logmanager.Manager
 	handler  *api.Handler
 	addr     string
 	stop     func() error
@@ -93,7 +94,7 @@ func (s *server) serve(disk vfs.FS) {
 		served.Close()
 		return errors.Join(store.Close(), logs.Close())
 	})
-	s.stop = stop
+	s.logs, s.stop = logs, stop
 	t.Cleanup(func() { _ = stop() }) // Tests leave disks failed, full and switched off.
 }
 

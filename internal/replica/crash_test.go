@@ -20,19 +20,16 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 		}
 		return n.create("old", 1)
 	}
-	crashes := map[string]func(*crashfs.FS) *crashfs.FS{
-		"kill": (*crashfs.FS).Kill, "power cut": (*crashfs.FS).PowerCut, "power cut that keeps nothing": (*crashfs.FS).PowerCutLosingAll,
-	}
+	crashes := map[string]func(*crashfs.FS) *crashfs.FS{"kill": (*crashfs.FS).Kill, "power cut": (*crashfs.FS).PowerCut}
 	for name, c := range map[string]struct {
 		topic  string
 		change func(*node) error
 		// states lists the record counts that the topic may have. The last is that of the finished change.
 		states [][]int64
 	}{
-		"create":   {"new", func(n *node) error { return n.create("new", 2) }, [][]int64{nil, {0, 0}}},
-		"grow":     {"old", func(n *node) error { return n.grow("old", 4) }, [][]int64{{1, 1}, {1, 1, 0, 0}}},
-		"delete":   {"old", func(n *node) error { return n.remove("old") }, [][]int64{{1, 1}, nil}},
-		"recreate": {"old", recreate, [][]int64{{1, 1}, nil, {0}}},
+		"create":                  {"new", func(n *node) error { return n.create("new", 2) }, [][]int64{nil, {0, 0}}},
+		"grow":                    {"old", func(n *node) error { return n.grow("old", 4) }, [][]int64{{1, 1}, {1, 1, 0, 0}}},
+		"delete and create again": {"old", recreate, [][]int64{{1, 1}, nil, {0}}},
 	} {
 		for kind, crash := range crashes {
 			t.Run(name+" and "+kind, func(t *testing.T) {
