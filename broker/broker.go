@@ -73,19 +73,15 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 }
 
 func (b *Broker) logServing(took time.Duration) {
-	var bound, dirs []string
+	var bound []string
 	for i, listener := range b.settings.Listeners {
 		bound = append(bound, b.listeners[i].Socket.Addr().String())
 		if listener.Advertised != (config.Endpoint{}) && listener.Advertised.String() != bound[i] {
 			b.logger.Info("clients are sent to the address in advertised.listeners", "from", bound[i], "to", listener.Advertised.String())
 		}
 	}
-	for _, dir := range b.settings.Storage.Dirs {
-		absolute, _ := filepath.Abs(dir) // Opening the directory has shown that this works.
-		dirs = append(dirs, absolute)
-	}
 	b.logger.Info("serving", "listen", strings.Join(bound, ","), "http", cmp.Or(b.httpAddr, "off"),
-		"dirs", strings.Join(dirs, ","), "node", b.settings.NodeID, "cluster", b.logs.ClusterID(),
+		"dirs", strings.Join(b.settings.Storage.Dirs, ","), "node", b.settings.NodeID, "cluster", b.logs.ClusterID(),
 		"version", version.String(), "took", took.Round(10*time.Microsecond))
 }
 
@@ -126,6 +122,12 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 }
 
 func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manager, err error) {
+	for i, dir := range b.settings.Storage.Dirs {
+		// The log manager knows directories by their absolute paths.
+		if b.settings.Storage.Dirs[i], err = filepath.Abs(dir); err != nil {
+			return nil, err
+		}
+	}
 	options := b.settings.Storage
 	options.Logger, options.Metrics, options.FS = b.logger, b.metrics, fsys
 	if b.logs, err = logmanager.Open(options); err != nil {
@@ -137,6 +139,7 @@ func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manag
 
 	b.store, err = metadata.Open(metadata.Options{
 		Dirs: options.Dirs, ReleaseReserve: b.logs.ReleaseReserve, Logger: b.logger, FS: fsys,
+		Offline: func(dir string) error { return b.logs.Offline()[dir] },
 	})
 	if err != nil {
 		return nil, err
@@ -177,8 +180,8 @@ func (b *Broker) Close() error {
 	return b.closeErr
 }
 
-// stop undoes as much of start as was done. The store goes before the logs, which hold the lock on
-// its directory.
+// stop undoes as much of start as was done. The store goes before the logs, which hold the locks on
+// its directories.
 func (b *Broker) stop() error {
 	b.health.stopping.Store(true)
 	if b.server != nil {

@@ -37,8 +37,14 @@ func (h *health) status() console.Status {
 		return console.Status{Phase: console.Recovering}
 	}
 	status := console.Status{Phase: console.Serving, Problems: describeOffline(s.logs)}
-	if err := s.store.Err(); err != nil {
+	if count := countOffline(s.replicas); count > 0 {
+		status.Problems = append(status.Problems, fmt.Sprintf("offline partitions: %d", count))
+	}
+	for _, err := range s.store.Behind() {
 		status.Problems = append(status.Problems, err.Error())
+	}
+	if s.store.Err() != nil {
+		status.Problems = append(status.Problems, metadata.ErrFenced.Error())
 	}
 	select {
 	case <-s.logs.Failed():
@@ -78,6 +84,8 @@ func (h *health) Collect(metrics chan<- prometheus.Metric) {
 	gauge("cordwood_topics", "Topics that exist.", image.TopicCount(), nil)
 	gauge("cordwood_partitions", "Partitions that exist, online or not.", image.PartitionCount(), nil)
 	gauge("cordwood_offline_partitions", "Partitions that cannot be read or written.", countOffline(s.replicas), nil)
+	gauge("cordwood_metadata_copies_behind", "Log directories whose copy of the metadata is no longer kept up to date.",
+		len(s.store.Behind()), nil)
 	gauge("cordwood_metadata_failed", "1 if a disk error has stopped changes to topics and settings.",
 		oneIf(s.store.Err() != nil), nil)
 }

@@ -67,7 +67,7 @@ func TestBrokerFailsOnlyWithItsLastDirectory(t *testing.T) {
 
 	breakDisk("/b")
 	eventually(t, "a directory is offline", func() bool { return len(f.logs.Offline()) == 1 })
-	wantPage(t, f.HTTPAddr(), "/readyz", http.StatusOK, "serving\n/b is offline: ", "input/output error")
+	wantPage(t, f.HTTPAddr(), "/readyz", http.StatusOK, "serving\n/b is offline: ", "input/output error", "offline partitions: 1")
 	wantPage(t, f.HTTPAddr(), "/metrics", http.StatusOK, "\ncordwood_offline_partitions 1\n")
 
 	breakDisk("/")
@@ -75,6 +75,38 @@ func TestBrokerFailsOnlyWithItsLastDirectory(t *testing.T) {
 		t.Errorf("Wait gave %v", err)
 	}
 	wantPage(t, f.HTTPAddr(), "/healthz", http.StatusServiceUnavailable, "failed\n/a is offline")
+}
+
+func TestAnyOneDiskIsEnoughToGoOn(t *testing.T) {
+	disk := crashfs.New(1)
+	failFirst := func() {
+		disk.SetHook(func(op crashfs.Op) error {
+			if strings.HasPrefix(op.Path, "/a") {
+				return syscall.EIO
+			}
+			return nil
+		})
+	}
+	f := start(t, inMemory(Options{FS: disk, DataDir: "/a,/b"}))
+	f.createTopic("t", 2)
+	failFirst()
+	f.produce("t", 1, "while it fails") // The producer's id is a change of the metadata.
+	wantPage(t, f.HTTPAddr(), "/metrics", http.StatusOK, "\ncordwood_metadata_copies_behind 1\n", "\ncordwood_metadata_failed 0\n")
+
+	disk = disk.PowerCutLosingAll()
+	failFirst()
+	f = start(t, inMemory(Options{FS: disk, DataDir: "/a,/b"}))
+	f.createTopic("later", 1)
+	f.produce("later", 0, "while it is dead")
+
+	for _, dirs := range []string{"/a,/b", "/b,/replacement"} {
+		disk = disk.PowerCutLosingAll()
+		f = start(t, inMemory(Options{FS: disk, DataDir: dirs}))
+		if a, b := f.first("t", 1).Value, f.first("later", 0).Value; string(a) != "while it fails" || string(b) != "while it is dead" {
+			t.Errorf("on %s: got %q and %q", dirs, a, b)
+		}
+		wantPage(t, f.HTTPAddr(), "/metrics", http.StatusOK, "\ncordwood_metadata_copies_behind 0\n")
+	}
 }
 
 func TestFailedMetadataIsReported(t *testing.T) {

@@ -90,6 +90,10 @@ func refusal(action string, err error, message string) error {
 		return fmt.Errorf("cannot %s: %s (%s)", action, strings.TrimSuffix(message, "."), code.Message)
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return refusal(action, err, `there is no such topic; see "broker topic list" and "broker topic create"`)
+	case errors.Is(err, kerr.LeaderNotAvailable):
+		return refusal(action, err, "the partition is offline, and the broker's log says why")
+	case errors.Is(err, kerr.KafkaStorageError):
+		return refusal(action, err, "the broker's disk is full or has failed, and its log says which")
 	case errors.Is(err, kerr.InvalidTopicException):
 		return refusal(action, err, "a name is up to 249 ASCII letters, digits, '.', '_' and '-', "+
 			"and must differ from other topics in more than '.' and '_'")

@@ -250,8 +250,6 @@ func (c *consumer) readError(partition int32, err error) error {
 		return refusal(action, err, "its next records have been deleted")
 	case isDeleted(err):
 		return refusal(action, err, "the topic has been deleted")
-	case errors.Is(err, kerr.LeaderNotAvailable), errors.Is(err, kerr.KafkaStorageError):
-		return refusal(action, err, "it is offline, and the broker's log says why")
 	}
 	return refusal(action, err, "")
 }

@@ -109,8 +109,12 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 		return 0, refusal(fmt.Sprintf("find topic %q", topic), err, "")
 	}
 	admin := kadm.NewClient(client)
-	if _, err := lookUpTopic(ctx, admin, topic, o.partition); err != nil {
+	found, err := lookUpTopic(ctx, admin, topic, o.partition)
+	if err != nil {
 		return 0, err
+	}
+	if err := found.Partitions[o.partition].Err; err != nil {
+		return 0, refusal(fmt.Sprintf("write to %s-%d", topic, o.partition), err, "")
 	}
 	settings, err := describeSettings(ctx, admin, topic)
 	for _, setting := range settings {
@@ -165,5 +169,5 @@ func lineError(number int, err error) error {
 	if errors.Is(err, bufio.ErrTooLong) || errors.Is(err, kerr.MessageTooLarge) {
 		return fmt.Errorf("line %d is too long for the topic's max.message.bytes", number)
 	}
-	return fmt.Errorf("line %d: %w", number, err)
+	return refusal(fmt.Sprintf("write line %d", number), err, "")
 }

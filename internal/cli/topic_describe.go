@@ -45,7 +45,7 @@ func (o topicDescribeOptions) run(ctx context.Context, cmd *cobra.Command, admin
 	if err != nil {
 		return err
 	}
-	dirs, err := admin.DescribeAllLogDirs(ctx, kadm.TopicDetails{name: topic}.TopicsSet())
+	dirs, err := describeDirs(ctx, admin, topic)
 	if err != nil {
 		return refusal("describe the log directories", err, "")
 	}
@@ -64,6 +64,20 @@ func (o topicDescribeOptions) run(ctx context.Context, cmd *cobra.Command, admin
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	_, err = fmt.Fprintln(table, strings.Join(lines, "\n"))
 	return cmp.Or(err, table.Flush())
+}
+
+// describeDirs asks each leader by itself, because asking for the whole topic fails if any partition is
+// offline.
+func describeDirs(ctx context.Context, admin *kadm.Client, topic kadm.TopicDetail) (_ map[int32]kadm.DescribedLogDirs, err error) {
+	dirs, wanted := map[int32]kadm.DescribedLogDirs{}, kadm.TopicDetails{topic.Topic: topic}.TopicsSet()
+	for _, partition := range topic.Partitions {
+		if _, asked := dirs[partition.Leader]; !asked && partition.Err == nil {
+			if dirs[partition.Leader], err = admin.DescribeBrokerLogDirs(ctx, partition.Leader, wanted); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return dirs, nil
 }
 
 // describeSettings returns all of a topic's settings, in order of name.

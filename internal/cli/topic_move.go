@@ -44,7 +44,7 @@ func movePartition(ctx context.Context, admin *kadm.Client, name string, partiti
 	action := fmt.Sprintf("move %s-%d to %s", name, partition, dir)
 	state := topic.Partitions[partition]
 	if state.Err != nil {
-		return refusal(action, state.Err, "the partition is offline")
+		return refusal(action, state.Err, "")
 	}
 	results, err := admin.AlterBrokerReplicaLogDirs(ctx, state.Leader, kadm.AlterReplicaLogDirsReq{dir: {name: {partition: {}}}})
 	if err == nil {

@@ -42,6 +42,8 @@ type Broker struct {
 	// ignored and unknown hold the other keys that were given: Kafka's, and nobody's.
 	ignored []string
 	unknown []unknownKey
+	// emptyFile is the path of a settings file that gave no key.
+	emptyFile string
 }
 
 type unknownKey struct{ name, origin string }
@@ -49,11 +51,11 @@ type unknownKey struct{ name, origin string }
 // Load reads and checks a broker's static settings. An error is one line that names the setting and
 // where it came from.
 func Load(sources Sources) (*Broker, error) {
-	inputs, err := sources.read()
+	inputs, emptyFile, err := sources.read()
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{given: map[string]string{}}
+	b := &Broker{given: map[string]string{}, emptyFile: emptyFile}
 	for _, name := range slices.Sorted(maps.Keys(inputs)) {
 		if err := b.accept(name, inputs[name]); err != nil {
 			return nil, fmt.Errorf("%s: %w", inputs[name].origin, err)
@@ -148,6 +150,9 @@ func (b *Broker) SetNodeID(id int32) {
 // Warn logs the keys that were given and have no effect. Their values may be secrets, and are not
 // kept.
 func (b *Broker) Warn(logger *slog.Logger) {
+	if b.emptyFile != "" {
+		logger.Warn("the settings file holds no settings", "file", b.emptyFile)
+	}
 	if len(b.ignored) > 0 {
 		logger.Warn("ignoring Kafka settings that do not apply here", "settings", strings.Join(b.ignored, ", "))
 	}

@@ -109,6 +109,12 @@ func TestUnknownKeysWarnWithASuggestion(t *testing.T) {
 	}
 }
 
+func TestEmptyFileWarns(t *testing.T) {
+	if got := warnings(load(t, Sources{File: fileOf(t, "# Nothing.")})); !strings.Contains(got, "holds no settings") {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestBadSettingsStopTheStartWithOneLine(t *testing.T) {
 	tests := []struct{ settings, want string }{
 		{"num.partitions=many", `num.partitions cannot be "many": it must be a whole number from 1`},

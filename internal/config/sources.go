@@ -51,12 +51,16 @@ type input struct {
 	strict bool
 }
 
-func (s Sources) read() (map[string]input, error) {
-	inputs := map[string]input{}
+// read returns the strongest input for each key, and the file's path if it is empty.
+func (s Sources) read() (inputs map[string]input, emptyFile string, _ error) {
+	inputs = map[string]input{}
 	if s.File != "" {
 		entries, err := readProperties(s.File)
 		if err != nil {
-			return nil, fmt.Errorf("cannot read the settings file: %w", err)
+			return nil, "", fmt.Errorf("cannot read the settings file: %w", err)
+		}
+		if len(entries) == 0 {
+			emptyFile = s.File
 		}
 		for name, text := range entries {
 			inputs[name] = input{text: text, origin: s.File}
@@ -71,7 +75,7 @@ func (s Sources) read() (map[string]input, error) {
 	for name, text := range s.Overrides {
 		inputs[name] = input{text: text, origin: "bad setting", strict: true}
 	}
-	return inputs, nil
+	return inputs, emptyFile, nil
 }
 
 // keyOfVariable follows Kafka's container image: one underscore is a dot, two are an underscore and

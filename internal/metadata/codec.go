@@ -86,6 +86,12 @@ func encodeImage(m *Image) ([]byte, error) {
 	return json.Marshal(state)
 }
 
+func (m *Image) equal(other *Image) bool {
+	a, aErr := encodeImage(m)
+	b, bErr := encodeImage(other)
+	return aErr == nil && bErr == nil && bytes.Equal(a, b)
+}
+
 func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 	state, err := decodeStrictly[snapshot](payload)
 	if err != nil {

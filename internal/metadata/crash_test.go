@@ -14,16 +14,16 @@ import (
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
-var crashSeeds = flag.Uint64("crash-seeds", 120, "the number of seeds for TestCrashes, each good for 25 crashes")
+var crashSeeds = flag.Uint64("crash-seeds", 100, "the number of seeds for TestCrashes, each good for 25 crashes")
 
-// TestCrashes runs random commits over a disk that fails and crashes at any operation, during
-// recovery too. Every start must find the image that was last served, or the one commit after it
-// that was in doubt. The name of a subtest is its seed.
+// TestCrashes runs random commits over one to three disks that fail and crash at any operation, during
+// recovery too, and that are lost outright. Every start must find the image that was last served, or a
+// commit after it that was in doubt. The name of a subtest is its seed.
 func TestCrashes(t *testing.T) {
 	for seed := range *crashSeeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 1)), disk: newDisk(t, seed)}
-			m.possible = []string{describe(t, NewImage())}
+			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 1)), dirs: threeDirs[:max(1, seed%4)]}
+			m.disk, m.possible = newDisk(t, seed), []string{describe(t, NewImage())}
 			for range 25 {
 				m.runProcess()
 				m.crash()
@@ -36,21 +36,29 @@ type model struct {
 	t      *testing.T
 	random *rand.Rand
 	disk   *crashfs.FS
+	dirs   []string
 	// possible describes the images that the next start may find.
 	possible []string
-	lastID   int
+	// fault is what has been done to the running process, if anything. ErrCrashed has ended it, so
+	// whatever it says afterwards reaches nobody.
+	fault error
+	// redundant says that every copy is sure to hold one of the possible images.
+	redundant bool
+	lastID    int
 }
 
+func (m *model) killed() bool { return errors.Is(m.fault, crashfs.ErrCrashed) }
+
 func (m *model) runProcess() {
-	if _, problems := Verify(m.disk, testDir); len(problems) > 0 {
+	if _, problems := Verify(m.disk, testDir); len(problems) > 0 && len(m.dirs) == 1 {
 		m.t.Fatalf("a crash left damage: %v", problems)
 	}
-	injected := m.planFault()
-	store, err := Open(optionsFor(m.disk))
-	if err != nil {
-		if !*injected || isCorrupt(err) {
-			m.t.Fatalf("Open: %v", err)
-		}
+	m.planFault()
+	m.redundant = false
+	store, err := Open(optionsFor(m.disk, m.dirs...))
+	if err != nil && (m.fault == nil || isCorrupt(err)) {
+		m.t.Fatalf("Open: %v", err)
+	} else if err != nil || m.killed() {
 		return
 	}
 	found := describe(m.t, store.Image())
@@ -63,36 +71,34 @@ func (m *model) runProcess() {
 		edit := m.randomEdit(store.Image())
 		next := describe(m.t, apply(m.t, store.Image(), edit))
 		switch _, err := store.Commit(edit); {
-		case err == nil:
+		case err == nil && !m.killed():
 			m.possible = []string{next}
-		case *injected && (errors.Is(err, ErrFenced) || vfs.IsFull(err)):
+		case m.killed(), m.fault != nil && len(m.dirs) == 1 && (errors.Is(err, ErrFenced) || vfs.IsFull(err)):
 			m.possible = append(m.possible, next)
 		default:
 			m.t.Fatalf("Commit: %v", err)
 		}
 	}
+	m.redundant = len(m.dirs) > 1 && (m.killed() || len(store.Behind()) == 0)
 }
 
-// planFault makes one of the coming operations fail or end the process, and reports when it has.
-func (m *model) planFault() (injected *bool) {
-	injected = new(bool)
-	countdown := m.random.IntN(1 + m.random.IntN(40))
+// planFault makes one of the coming operations fail or end the process.
+func (m *model) planFault() {
+	countdown := m.random.IntN(1 + m.random.IntN(40*len(m.dirs)))
 	fault := []error{crashfs.ErrCrashed, crashfs.ErrCrashed, syscall.EIO, syscall.ENOSPC}[m.random.IntN(4)]
-	process := m.disk
-	process.SetHook(func(op crashfs.Op) error {
+	m.fault = nil
+	m.disk.SetHook(func(op crashfs.Op) error {
 		if !op.Kind.Mutates() {
 			return nil
 		}
 		if countdown--; countdown != -1 {
 			return nil
 		}
-		*injected = true
-		if errors.Is(fault, crashfs.ErrCrashed) {
-			m.disk = process.Kill()
+		if m.fault = fault; m.killed() {
+			m.disk = m.disk.Kill()
 		}
 		return fault
 	})
-	return injected
 }
 
 func (m *model) crash() {
@@ -104,6 +110,9 @@ func (m *model) crash() {
 		m.disk = m.disk.PowerCut()
 	case 2:
 		m.disk.DropCaches()
+	}
+	if m.redundant && m.random.IntN(3) == 0 {
+		replaceDisk(m.t, m.disk, m.dirs[m.random.IntN(len(m.dirs))])
 	}
 }
 

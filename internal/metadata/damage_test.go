@@ -111,8 +111,8 @@ func TestFirstSnapshotFallsBackToTheFirstJournal(t *testing.T) {
 func TestDamagedSpareGenerationIsReportedButDoesNoHarm(t *testing.T) {
 	for _, spoil := range []damage{overwrite(4, snapshotSuffix, 0), remove(4, journalSuffix), cut(4, journalSuffix, 2*sectorBytes)} {
 		disk, want := damagedStore(t, spoil)
-		if _, problems := verify(t, disk); len(problems) == 0 {
-			t.Error("Verify found nothing")
+		if _, problems := verify(t, disk); len(problems) != 1 {
+			t.Errorf("Verify found %v", problems)
 		}
 		wantImage(t, optionsFor(disk), want)
 	}

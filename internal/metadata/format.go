@@ -54,6 +54,11 @@ func (e *CorruptError) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Reason)
 }
 
+func isCorrupt(err error) bool {
+	_, corrupt := errors.AsType[*CorruptError](err)
+	return corrupt
+}
+
 func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
 func appendChecksum(data []byte) []byte { return binary.BigEndian.AppendUint32(data, checksum(data)) }

@@ -1,11 +1,10 @@
 package metadata
 
 import (
-	"bytes"
 	"encoding/json"
-	"errors"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/cordwood/cordwood/internal/vfs"
 )
@@ -50,9 +49,9 @@ func ReadFile(fsys vfs.FS, path string) (File, error) {
 	return file, err
 }
 
-// Verify checks the store's files in dir, and returns every problem with the image that Open would
-// serve, which is nil if Open would refuse. A directory without such files has an empty image and no
-// problems; nor is a torn tail one. Verify never writes.
+// Verify checks the store's files in dir, and returns every problem with the image that they
+// give, which is nil if Open would need another directory's copy. A directory without such files has an
+// empty image and no problems; nor is a torn tail one. Verify never writes.
 func Verify(fsys vfs.FS, dir string) (*Image, []error) {
 	files, err := listDirectory(fsys, dir)
 	if err != nil {
@@ -60,7 +59,8 @@ func Verify(fsys vfs.FS, dir string) (*Image, []error) {
 	}
 	var problems []error
 	report := func(err error) {
-		isSame := func(known error) bool { return known.Error() == err.Error() }
+		// One piece of damage is met by several checks, which word it differently.
+		isSame := func(known error) bool { return strings.HasPrefix(err.Error(), known.Error()) }
 		if err != nil && !slices.ContainsFunc(problems, isSame) {
 			problems = append(problems, err)
 		}
@@ -88,12 +88,7 @@ func (d directory) checkFallback(image *Image) error {
 	newest := d.file(d.snapshots[len(d.snapshots)-1], snapshotSuffix)
 	d.snapshots = d.snapshots[:len(d.snapshots)-1]
 	older, err := d.load()
-	if err != nil {
-		return err
-	}
-	want, wantErr := encodeImage(older.image)
-	got, gotErr := encodeImage(image)
-	if err := errors.Join(wantErr, gotErr); err != nil || bytes.Equal(got, want) {
+	if err != nil || older.image.equal(image) {
 		return err
 	}
 	return &CorruptError{Path: newest, Position: sectorBytes, Reason: "it disagrees with the generation before it"}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,34 +41,6 @@ func listDirectory(fsys vfs.FS, path string) (directory, error) {
 	return dir, nil
 }
 
-// findDirectory picks the log directory that holds the store, or the first if none does. One that
-// cannot be listed matters only if the store might be in it.
-func findDirectory(fsys vfs.FS, paths []string) (directory, error) {
-	if len(paths) == 0 {
-		return directory{}, errors.New("no directory was given for the metadata")
-	}
-	var found []directory
-	var listErr error
-	for _, path := range paths {
-		dir, err := listDirectory(fsys, path)
-		if err != nil {
-			listErr = err
-		} else if !dir.isEmpty() {
-			found = append(found, dir)
-		}
-	}
-	switch {
-	case len(found) > 1:
-		return directory{}, fmt.Errorf("both %s and %s hold %s* files: take the directory of the other broker out of log.dirs",
-			found[0].path, found[1].path, filePrefix)
-	case len(found) == 1:
-		return found[0], nil
-	case listErr != nil:
-		return directory{}, fmt.Errorf("the metadata may be in a directory that cannot be read: %w", listErr)
-	}
-	return directory{fs: fsys, path: paths[0]}, nil
-}
-
 func (d directory) isEmpty() bool { return len(d.journals)+len(d.snapshots) == 0 }
 
 func (d directory) file(base uint64, suffix string) string {
@@ -100,6 +73,9 @@ type loaded struct {
 	skipped []*CorruptError
 }
 
+// isNew reports whether there were no files.
+func (l loaded) isNew() bool { return l.journal.path == "" }
+
 // load builds the image from the newest intact snapshot and the journals that follow it.
 func (d directory) load() (loaded, error) {
 	state := loaded{image: NewImage()}
@@ -112,8 +88,8 @@ func (d directory) load() (loaded, error) {
 			state.snapshot, state.image = snapshot, image
 			break
 		}
-		corrupt, isCorrupt := errors.AsType[*CorruptError](err)
-		if !isCorrupt {
+		corrupt, ok := errors.AsType[*CorruptError](err)
+		if !ok {
 			return state, err
 		}
 		state.skipped = append(state.skipped, corrupt)
@@ -122,7 +98,7 @@ func (d directory) load() (loaded, error) {
 		return state, fmt.Errorf("%w, and no older generation is left", state.skipped[0])
 	}
 	var err error
-	state.image, state.journal, err = d.replay(state.image)
+	state.image, state.journal, err = d.replay(state.image, math.MaxUint64)
 	if err != nil {
 		return state, err
 	}
@@ -152,8 +128,25 @@ func (d directory) readSnapshot(base uint64) (contents, *Image, error) {
 	return snapshot, image, nil
 }
 
-// replay applies every journal from the image's own on, and returns the last of them.
-func (d directory) replay(image *Image) (*Image, contents, error) {
+// imageAt returns the image as it was after an earlier commit, or nil if the files do not tell.
+func (d directory) imageAt(sequence uint64) *Image {
+	image := NewImage()
+	for _, base := range d.snapshots {
+		if base > sequence {
+			break
+		}
+		if _, snapshot, err := d.readSnapshot(base); err == nil {
+			image = snapshot
+		}
+	}
+	if image, _, err := d.replay(image, sequence); err == nil {
+		return image
+	}
+	return nil
+}
+
+// replay applies the journals from the image's own on, up to commit last, and returns the final one.
+func (d directory) replay(image *Image, last uint64) (*Image, contents, error) {
 	var journal contents
 	first, found := slices.BinarySearch(d.journals, image.sequence)
 	if !found {
@@ -169,6 +162,9 @@ func (d directory) replay(image *Image) (*Image, contents, error) {
 			return nil, journal, err
 		}
 		for _, commit := range journal.frames {
+			if commit.sequence > last {
+				return image, journal, nil
+			}
 			edits, err := decodeEdits(commit.payload)
 			if err == nil {
 				image, err = image.Apply(edits...)

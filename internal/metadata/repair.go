@@ -1,6 +1,7 @@
 package metadata
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -20,13 +21,17 @@ func Repair(fsys vfs.FS, dir string) (err error) {
 	for range keptGenerations {
 		// A generation is named after a commit, so each needs one of its own.
 		unchanged := SetBrokerSettings{Node: ClusterDefault, Settings: s.Image().BrokerSettings(ClusterDefault)}
-		if _, err := s.Commit(unchanged); err != nil {
+		image, err := s.Commit(unchanged)
+		if err = cmp.Or(err, s.Err()); err != nil {
 			return err
 		}
-		if s.snapshotBase == s.Image().Sequence() {
-			continue
-		}
-		if err := s.startGeneration(); err != nil {
+		err = s.keep(func(m *mirror) error {
+			if m.snapshotBase == image.sequence {
+				return nil
+			}
+			return m.startGeneration(image)
+		})
+		if err != nil {
 			return err
 		}
 	}

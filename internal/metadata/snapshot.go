@@ -7,12 +7,12 @@ import (
 )
 
 // snapshot starts a new generation. On a full disk it is put off, since the journal still holds
-// everything; any error that it returns must fence the store. The caller holds s.mu.
-func (s *Store) snapshot() error {
-	err := s.startGeneration()
+// everything.
+func (m *mirror) snapshot(image *Image) error {
+	err := m.startGeneration(image)
 	if isRetriable(err) {
-		s.options.Logger.Warn("no room for a metadata snapshot; trying again later", "error", err)
-		s.snapshotAt = s.journal.end + s.options.SnapshotAfterBytes
+		m.options.Logger.Warn("no room for a metadata snapshot; trying again later", "error", err)
+		m.snapshotAt = m.journal.end + m.options.SnapshotAfterBytes
 		return nil
 	}
 	return err
@@ -21,15 +21,14 @@ func (s *Store) snapshot() error {
 // startGeneration makes the journal durable before the snapshot, so that a snapshot without its
 // journal always means a lost file, and the snapshot before anything is removed, so that there are
 // always two generations.
-func (s *Store) startGeneration() error {
-	image := s.Image()
-	if s.journal.base != image.sequence {
-		next, err := createJournal(s.dir, image.sequence)
+func (m *mirror) startGeneration(image *Image) error {
+	if m.journal.base != image.sequence {
+		next, err := createJournal(m.dir, image.sequence)
 		if err != nil {
 			return err
 		}
-		previous := s.journal
-		s.journal = next
+		previous := m.journal
+		m.journal = next
 		if err := previous.file.Close(); err != nil {
 			return err
 		}
@@ -42,19 +41,19 @@ func (s *Store) startGeneration() error {
 		return vfs.ErrTooLarge
 	}
 	data := append(encodeFileHeader(image.sequence), frame{sequence: image.sequence, payload: payload}.encode()...)
-	if err := publish(s.dir.fs, s.dir.file(image.sequence, snapshotSuffix), data); err != nil {
+	if err := publish(m.dir.fs, m.dir.file(image.sequence, snapshotSuffix), data); err != nil {
 		return err
 	}
-	fallback := s.snapshotBase
-	s.snapshotBase = image.sequence
-	s.snapshotAt = max(s.options.SnapshotAfterBytes, int64(len(data)))
-	return s.removeBefore(fallback)
+	fallback := m.snapshotBase
+	m.snapshotBase = image.sequence
+	m.snapshotAt = max(m.options.SnapshotAfterBytes, int64(len(data)))
+	return m.removeBefore(fallback)
 }
 
 // removeBefore removes older generations and unfinished files. It need not be durable: whatever
 // comes back is never read, and goes with the next snapshot.
-func (s *Store) removeBefore(base uint64) error {
-	dir, err := listDirectory(s.dir.fs, s.dir.path)
+func (m *mirror) removeBefore(base uint64) error {
+	dir, err := listDirectory(m.dir.fs, m.dir.path)
 	if err != nil {
 		return err
 	}

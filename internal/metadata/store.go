@@ -1,10 +1,10 @@
 package metadata
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -13,11 +13,9 @@ import (
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
-const defaultSnapshotAfterBytes = 1 << 20
-
 var (
-	// ErrFenced is returned by every commit after a failed write or sync. Opening the store again
-	// settles what is on the disk.
+	// ErrFenced is returned by every commit once a write or sync has failed in every directory. Opening
+	// the store again settles what is on the disks.
 	ErrFenced = errors.New("metadata cannot be changed until the broker is restarted")
 	// ErrClosed is returned by a commit after Close.
 	ErrClosed = errors.New("the metadata store is closed")
@@ -25,95 +23,30 @@ var (
 
 // Options configures a Store. Only Dirs is required.
 type Options struct {
-	// Dirs are the log directories, which the caller has created and locked. The store lives in the
-	// one that holds its files, or else in the first.
+	// Dirs are the log directories, which the caller has created and locked. Each gets a copy.
 	Dirs []string
+	// Offline returns why one of Dirs must not be touched, or nil.
+	Offline func(dir string) error
+	// ReleaseReserve is called with a directory that is full, and reports whether it made room.
+	ReleaseReserve func(dir string) bool
 	// SnapshotAfterBytes is the journal length that prompts a snapshot, 1 MiB by default. The journal
 	// may also grow to the size of the last snapshot, which keeps the cost per commit constant.
 	SnapshotAfterBytes int64
-	// ReleaseReserve is called with the store's directory when that is full, and reports whether it
-	// made room.
-	ReleaseReserve func(dir string) bool
-	Logger         *slog.Logger
-	FS             vfs.FS
+	Logger             *slog.Logger
+	FS                 vfs.FS
 }
 
-// Store keeps an Image on disk. It is safe for concurrent use.
+// Store keeps an Image on disk, with a copy in every log directory so that any one disk is enough to go
+// on with. A copy that fails is left behind until the next Open. It is safe for concurrent use.
 type Store struct {
 	options Options
-	dir     directory
 	image   atomic.Pointer[Image]
 	failure atomic.Pointer[error]
+	behind  atomic.Pointer[[]error]
 
-	// mu serialises commits and guards the fields below.
-	mu sync.Mutex
-	// journal is nil until the first commit of a new store.
-	journal *journal
-	// snapshotBase is the base of the newest snapshot that is known to be intact, or 0.
-	snapshotBase uint64
-	// snapshotAt is the journal length at which the next snapshot is due.
-	snapshotAt int64
-}
-
-// Open loads the store and makes what it finds durable. It changes nothing if it fails with a
-// *CorruptError or ErrNewerFormat. A new store writes no file before its first commit.
-func Open(options Options) (*Store, error) {
-	options.FS = vfs.OrOS(options.FS)
-	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	options.SnapshotAfterBytes = cmp.Or(options.SnapshotAfterBytes, defaultSnapshotAfterBytes)
-	dir, err := findDirectory(options.FS, options.Dirs)
-	if err != nil {
-		return nil, err
-	}
-	state, err := dir.load()
-	if _, corrupt := errors.AsType[*CorruptError](err); corrupt {
-		return nil, fmt.Errorf("%w; restore the %s* files from a backup", err, filePrefix)
-	} else if err != nil {
-		return nil, err
-	}
-	s := &Store{
-		options:      options,
-		dir:          directory{fs: dir.fs, path: dir.path},
-		snapshotBase: state.snapshot.base,
-		snapshotAt:   max(options.SnapshotAfterBytes, int64(state.snapshot.end)),
-	}
-	s.image.Store(state.image)
-	if !dir.isEmpty() {
-		if err := s.resume(state); err != nil {
-			return nil, errors.Join(fmt.Errorf("recovering the metadata: %w", err), s.Close())
-		}
-	}
-	return s, nil
-}
-
-// resume takes over from a process that may have died anywhere, with its last commit and the names
-// of its last files in the page cache only.
-func (s *Store) resume(state loaded) error {
-	if torn := state.journal.tornBytes; torn > 0 {
-		s.options.Logger.Info("cutting off an unfinished metadata commit",
-			"file", state.journal.path, "position", state.journal.end, "bytes", torn)
-	}
-	err := s.retryIfFull(func() (err error) {
-		s.journal, err = resumeJournal(s.dir.fs, state.journal)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := s.dir.fs.SyncDir(s.dir.path); err != nil {
-		return err
-	}
-	if err := s.journal.seal(); err != nil || len(state.skipped) == 0 {
-		return err
-	}
-	for _, damage := range state.skipped {
-		s.options.Logger.Warn("replacing a damaged metadata snapshot from the generation before it; nothing is lost",
-			"error", damage)
-		if err := s.dir.fs.Remove(damage.Path); err != nil {
-			return err
-		}
-	}
-	return s.snapshot()
+	// mu serialises commits and guards mirrors, which all hold every commit.
+	mu      sync.Mutex
+	mirrors []*mirror
 }
 
 // Image returns the latest durable image, without a lock.
@@ -127,10 +60,18 @@ func (s *Store) Err() error {
 	return nil
 }
 
-// Commit applies the edits, all or none, and returns the resulting image once they are durable. An
-// edit that is refused gives the error of Image.Apply. After any other error the image is unchanged,
-// but the edits may turn up after a restart. A full disk (vfs.IsFull) fails this commit only; any
-// other disk error fences the store.
+// Behind returns the reason for each copy that is no longer kept up to date.
+func (s *Store) Behind() []error {
+	if behind := s.behind.Load(); behind != nil {
+		return *behind
+	}
+	return nil
+}
+
+// Commit applies the edits, all or none, and returns the resulting image once they are durable in every
+// copy that is not behind. An edit that is refused gives the error of Image.Apply. After any other error
+// the image is unchanged, but the edits may turn up after a restart. If every disk is full (vfs.IsFull)
+// only this commit fails; any other error fences the store.
 func (s *Store) Commit(edits ...Edit) (*Image, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -152,58 +93,62 @@ func (s *Store) Commit(edits ...Edit) (*Image, error) {
 		return nil, fmt.Errorf("%w: the change takes %d bytes, and the limit is %d",
 			kerr.PolicyViolation, len(payload), maxPayloadBytes)
 	}
-	if err := s.retryIfFull(func() error { return s.append(payload) }); isRetriable(err) {
-		return nil, fmt.Errorf("no room to record the change: %w", err)
-	} else if err != nil {
-		return nil, s.fence(err)
+	if err := s.append(payload); err != nil {
+		return nil, err
 	}
 	s.image.Store(next)
-
-	// The commit stands whatever happens from here on.
-	err = s.journal.seal()
-	if err == nil && s.journal.end >= s.snapshotAt {
-		err = s.snapshot()
-	}
-	if err != nil {
-		_ = s.fence(err)
-	}
+	_ = s.keep(func(m *mirror) error { return m.finishCommit(next) }) // The commit stands in any case.
 	return next, nil
 }
 
-func (s *Store) append(payload []byte) (err error) {
-	if s.journal == nil {
-		if s.journal, err = createJournal(s.dir, 0); err != nil {
-			return err
+func (s *Store) append(payload []byte) error {
+	if err := s.keep(func(m *mirror) error { return s.options.Offline(m.dir.path) }); err != nil {
+		return err
+	}
+	results, allFull := map[*mirror]error{}, true
+	for _, m := range s.mirrors {
+		results[m] = m.append(payload)
+		allFull = allFull && isRetriable(results[m])
+	}
+	// Only if no copy can have this commit may a different one take its sequence number.
+	if allFull {
+		return fmt.Errorf("no room to record the change: %w", results[s.mirrors[0]])
+	}
+	return s.keep(func(m *mirror) error { return results[m] })
+}
+
+// keep leaves behind the copies for which step fails, and fences the store if that is all of them.
+func (s *Store) keep(step func(*mirror) error) error {
+	var cause error
+	s.mirrors = slices.DeleteFunc(s.mirrors, func(m *mirror) bool {
+		if cause = step(m); cause != nil {
+			_ = m.close() // It has nothing to add to cause.
+			s.leaveBehind(m.dir.path, cause)
 		}
+		return cause != nil
+	})
+	if len(s.mirrors) > 0 {
+		return nil
 	}
-	return s.journal.append(payload)
-}
-
-func (s *Store) retryIfFull(write func() error) error {
-	err := write()
-	if isRetriable(err) && s.options.ReleaseReserve != nil && s.options.ReleaseReserve(s.dir.path) {
-		return write()
-	}
-	return err
-}
-
-func (s *Store) fence(cause error) error {
-	s.options.Logger.Error("the metadata store failed: topics and settings cannot be changed until a restart",
-		"error", cause)
+	s.options.Logger.Error("no copy of the metadata is left: topics and settings cannot be changed until a restart")
 	err := fmt.Errorf("%w: %w", ErrFenced, cause)
 	s.failure.Store(&err)
 	return err
 }
 
-// Close releases the journal. Every commit is durable already. Image keeps working.
-func (s *Store) Close() error {
+func (s *Store) leaveBehind(dir string, cause error) {
+	s.options.Logger.Error("a copy of the metadata is not kept up to date until the next start", "dir", dir, "error", cause)
+	s.behind.Store(new(append(slices.Clip(s.Behind()), fmt.Errorf("the metadata in %s is not kept up to date: %w", dir, cause))))
+}
+
+// Close releases the journals. Every commit is durable already. Image keeps working.
+func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	closed := ErrClosed
-	s.failure.Store(&closed)
-	journal := s.journal
-	if s.journal = nil; journal == nil {
-		return nil
+	s.failure.Store(new(ErrClosed))
+	for _, m := range s.mirrors {
+		err = errors.Join(err, m.close())
 	}
-	return journal.file.Close()
+	s.mirrors = nil
+	return err
 }

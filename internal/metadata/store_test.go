@@ -30,19 +30,22 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func isCorrupt(err error) bool {
-	_, corrupt := errors.AsType[*CorruptError](err)
-	return corrupt
-}
+var threeDirs = []string{testDir, "/second", "/third"}
 
 func newDisk(t testing.TB, seed uint64) *crashfs.FS {
 	disk := crashfs.New(seed)
-	must(t, vfs.MkdirAll(disk, testDir))
+	for _, dir := range threeDirs {
+		must(t, vfs.MkdirAll(disk, dir))
+	}
 	return disk
 }
 
-func optionsFor(disk vfs.FS) Options {
-	return Options{Dirs: []string{testDir}, FS: disk, SnapshotAfterBytes: everyFourCommits}
+// optionsFor puts the store in dirs, or without any in testDir.
+func optionsFor(disk vfs.FS, dirs ...string) Options {
+	if len(dirs) == 0 {
+		dirs = []string{testDir}
+	}
+	return Options{Dirs: dirs, FS: disk, SnapshotAfterBytes: everyFourCommits}
 }
 
 func open(t *testing.T, options Options) *Store {
@@ -158,28 +161,6 @@ func TestConcurrentCommitsAreAllKept(t *testing.T) {
 	committers.Wait()
 	if got := open(t, optionsFor(disk.PowerCutLosingAll())).Image().TopicCount(); got != 50 {
 		t.Errorf("%d topics survived", got)
-	}
-}
-
-func TestStoreIsFoundInAnyLogDirectory(t *testing.T) {
-	disk := newDisk(t, 1)
-	want := fill(t, optionsFor(disk), 2)
-	must(t, disk.Mkdir("/other"))
-	both := Options{Dirs: []string{"/other", testDir}, FS: disk}
-	wantImage(t, both, want)
-
-	failOn(disk, crashfs.List, "/other", syscall.EIO)
-	wantImage(t, both, want)
-
-	failOn(disk, crashfs.List, testDir, syscall.EIO)
-	if _, err := Open(both); !errors.Is(err, syscall.EIO) {
-		t.Errorf("with its directory unreadable, Open gave %v", err)
-	}
-
-	disk.SetHook(nil)
-	fill(t, Options{Dirs: []string{"/other"}, FS: disk}, 1)
-	if _, err := Open(both); err == nil || !strings.Contains(err.Error(), "both /other and /data") {
-		t.Errorf("with two stores, Open gave %v", err)
 	}
 }
 

@@ -55,11 +55,13 @@ func TestPartitionsWithoutMetadataStopTheStartAndAreLeftAlone(t *testing.T) {
 	n := boot(t, crashfs.New(1))
 	must(t, errors.Join(n.create("topic", 2), n.write("topic", 0), n.stop()))
 	before := n.dirs("topic")
-	entries, err := n.disk.List("/first")
-	must(t, err)
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name, "cordwood-metadata") {
-			must(t, n.disk.Remove("/first/"+entry.Name))
+	for _, dir := range []string{"/first/", "/second/"} {
+		entries, err := n.disk.List(dir)
+		must(t, err)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name, "cordwood-metadata") {
+				must(t, n.disk.Remove(dir+entry.Name))
+			}
 		}
 	}
 	if _, err := tryBoot(t, n.disk, nil); err == nil || !strings.Contains(err.Error(), "cordwood-metadata") || !slices.Equal(n.dirs("topic"), before) {
