@@ -5,12 +5,7 @@
 
 package api
 
-import (
-	"errors"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
 func (c call) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
@@ -23,12 +18,8 @@ func (c call) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest) *kms
 			}
 			topic, answers := c.replicas.Topic(entry.Topic), &response.Topics[positions[entry.Topic]]
 			for _, index := range entry.Partitions {
-				err := topic.Move(index, dir.Dir)
-				if errors.Is(err, kerr.UnknownTopicOrPartition) {
-					err = kerr.ReplicaNotAvailable
-				}
 				answers.Partitions = append(answers.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
-					Partition: index, ErrorCode: c.code(err),
+					Partition: index, ErrorCode: c.code(topic.Move(index, dir.Dir)),
 				})
 			}
 		}

@@ -184,7 +184,7 @@ func TestFindCoordinatorNamesThisBrokerForGroupsAndRefusesTransactions(t *testin
 		found, _ := find(0)
 		expect(t, "a group's coordinator", found, c.addr)
 		_, code := find(1)
-		expectCode(t, "a transaction's", code, since(version, 1, kerr.UnsupportedVersion, nil))
+		expectCode(t, "a transaction's", code, since(version, 3, kerr.UnsupportedVersion, since(version, 1, kerr.TransactionalIDAuthorizationFailed, nil)))
 	})
 	transactional := &kmsg.InitProducerIDRequest{TransactionalID: new("id"), ProducerID: -1, ProducerEpoch: -1}
 	expectCode(t, "InitProducerId", ask(c, transactional).ErrorCode, kerr.UnsupportedVersion)

@@ -60,7 +60,7 @@ func TestAlterReplicaLogDirsRefusals(t *testing.T) {
 	c.eachVersion(kmsg.AlterReplicaLogDirs, func(t *testing.T, c *conn, _ int16) {
 		expectCode(t, "where it is", c.move(of, 0, home), nil)
 		expectCode(t, "no such directory", c.move(of, 0, "/not/a/log/dir"), kerr.LogDirNotFound)
-		expectCode(t, "no such partition", c.move(of, 1, home), kerr.ReplicaNotAvailable)
+		expectCode(t, "no such partition", c.move(of, 1, home), kerr.UnknownTopicOrPartition)
 		expect(t, "directories", c.dirsOf(of, 0), []string{home})
 	})
 }

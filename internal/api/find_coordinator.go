@@ -14,16 +14,27 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const groupCoordinator = 0
+const (
+	groupCoordinator = 0
+	noTransactions   = "this broker does not support transactions or share groups"
+)
 
-var errNoTransactions = fmt.Errorf("%w: this broker does not support transactions or share groups", kerr.UnsupportedVersion)
+var (
+	errNoTransactions = fmt.Errorf("%w: %s", kerr.UnsupportedVersion, noTransactions)
+	// librdkafka, which asks in versions before 3, retries in silence after any error but a denial.
+	errTransactionsDenied = fmt.Errorf("%w: %s", kerr.TransactionalIDAuthorizationFailed, noTransactions)
+)
 
 func (c call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
 	endpoint := c.endpoint()
 	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port}
 	if request.CoordinatorType != groupCoordinator {
 		found = kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
-		found.ErrorCode, found.ErrorMessage = c.failure(errNoTransactions)
+		err := errNoTransactions
+		if c.version < 3 {
+			err = errTransactionsDenied
+		}
+		found.ErrorCode, found.ErrorMessage = c.failure(err)
 	}
 	response := &kmsg.FindCoordinatorResponse{
 		ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"maps"
+	"math"
 	"slices"
 	"testing"
 
@@ -83,6 +84,36 @@ func TestEveryTruncationOfEveryRequestIsRefusedAndChangesNothing(t *testing.T) {
 	}
 	expect(t, "end offset", c.listOffset(of, 0, latest).Offset, 0)
 	expect(t, "topics", len(ask(c, kmsg.NewPtrMetadataRequest()).Topics), 1)
+}
+
+func TestFalseCountOfTagsIsRefusedWithoutCountingToIt(t *testing.T) {
+	s := start(t, twoDirs)
+	c := s.dial()
+	for _, request := range samples(c, c.newTopic(1)) {
+		c.frame(request)
+		body := request.AppendTo(nil)
+		if _, err := s.handle(request.Key(), request.GetVersion(), binary.AppendUvarint(body[:len(body)-1], math.MaxUint32)); err == nil {
+			t.Errorf("%s was answered", kmsg.NameForKey(request.Key()))
+		}
+	}
+}
+
+func TestFetchThatRepeatsAPartitionStaysWithinItsLimits(t *testing.T) {
+	c := start(t, nil).dial()
+	from := c.newTopic(1)
+	request := fetching(from, 0)
+	request.MaxBytes, request.MaxWaitMillis = 1000, 2*timeoutMillis
+	request.Topics[0].Partitions = slices.Repeat(request.Topics[0].Partitions, 20_000)
+	c.send(request)
+	c.expectSilence()
+	c.again().append(from, 0, pair("value"))
+	total := 0
+	for _, size := range sizes(receive(c, request)) {
+		total += size
+	}
+	if total == 0 || total > 1000 {
+		t.Errorf("got %d bytes", total)
+	}
 }
 
 func TestBadRequestClosesOnlyItsConnection(t *testing.T) {

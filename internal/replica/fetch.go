@@ -45,8 +45,7 @@ func (f *Fetch) Run(ctx context.Context) {
 		return
 	}
 	changed := make(chan struct{}, 1)
-	f.eachLog((*log.Log).Watch, changed)
-	defer f.eachLog((*log.Log).Unwatch, changed)
+	defer f.watch(changed)()
 	timer := time.NewTimer(f.MaxWait)
 	defer timer.Stop()
 	// The first of these reads catches what was committed before the watches began.
@@ -61,10 +60,19 @@ func (f *Fetch) Run(ctx context.Context) {
 	}
 }
 
-func (f *Fetch) eachLog(call func(*log.Log, chan<- struct{}), changed chan struct{}) {
+// watch watches each log once, however often the request names it: a log goes through its watchers at
+// every commit.
+func (f *Fetch) watch(changed chan struct{}) (stop func()) {
+	watched := make(map[*log.Log]bool, len(f.Reads))
 	for i := range f.Reads {
-		if partitionLog := f.Reads[i].Partition.Log; partitionLog != nil {
-			call(partitionLog, changed)
+		if partitionLog := f.Reads[i].Partition.Log; partitionLog != nil && !watched[partitionLog] {
+			watched[partitionLog] = true
+			partitionLog.Watch(changed)
+		}
+	}
+	return func() {
+		for partitionLog := range watched {
+			partitionLog.Unwatch(changed)
 		}
 	}
 }
