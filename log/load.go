@@ -56,8 +56,12 @@ func (l *Log) load(options Options) error {
 		}
 		lastSplit = overflow.segment.BaseOffset()
 		l.logger.Warn("splitting a segment whose offsets overflow", "partition", l.name, "base_offset", lastSplit)
+		// Opened afresh, because the scan has left it thinking that it ends before the overflow.
+		whole := segment.Open(l.dir.Path(""), lastSplit, l.segmentOptions())
+		overflow.segment.Close()
+		l.segments = l.segments.with(nil, whole)
 		rewrite := &Rewrite{log: l, ctx: context.Background()}
-		if err := rewrite.mend(overflow.segment, false); err != nil {
+		if err := rewrite.mend(whole, false); err != nil {
 			rewrite.discardDrafts()
 			return err
 		}
@@ -172,11 +176,11 @@ func (l *loader) openSegments() error {
 	}
 	var needed []int64
 	headless := l.entry != nil && (len(all) == 0 || all[0].BaseOffset() > l.start)
-	if headless || len(all) == 0 {
+	if headless || len(all) == 0 && !l.exact {
 		needed = append(needed, l.start)
 	}
-	if l.entry != nil {
-		needed = append(needed, l.entry.BaseOffset)
+	if l.exact {
+		needed = append(needed, l.scanFrom)
 	}
 	for _, frame := range l.history.Frames {
 		needed = append(needed, frame.BaseOffset)

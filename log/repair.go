@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 
+	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/segment"
@@ -61,12 +61,12 @@ func (l *Log) unmark(baseOffset int64) error {
 	return l.dir.Remove(layout.SuspectMarker(baseOffset))
 }
 
-// endsFull reports whether a sealed segment's last batch must reach the next segment. Kafka's cleaner,
-// unlike ours, can leave a gap there.
-func (l *Log) endsFull(s *segment.Segment) bool {
+// endsFull reports whether a sealed segment's last batch must reach the next segment, at limit. Kafka's
+// cleaner, unlike ours, can leave a gap there, and so can a gap too long for one segment.
+func (l *Log) endsFull(s *segment.Segment, limit int64) bool {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
-	return !l.config.Load().Compact && s.BaseOffset() >= l.firstDirty
+	return !l.config.Load().Compact && s.BaseOffset() >= l.firstDirty && limit-s.BaseOffset() <= index.MaxRelativeOffset
 }
 
 // Verify checks the batches and the indexes of the segment that holds offset, or of the first. It calls
@@ -97,7 +97,7 @@ func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset
 
 func (l *Log) verifyEnd(s *segment.Segment, limit int64) error {
 	info, err := s.Info()
-	if err != nil || info.NextOffset == limit || !l.endsFull(s) {
+	if err != nil || info.NextOffset == limit || !l.endsFull(s, limit) {
 		return err
 	}
 	s.MarkSuspect()
@@ -147,9 +147,10 @@ func (r *Rewrite) repair(s *segment.Segment) error {
 	if err != nil {
 		return err
 	}
-	limit, endsFull := v.segments.limit(s), l.marked[s.BaseOffset()] || l.endsFull(s)
+	limit := v.segments.limit(s)
+	endsFull := l.marked[s.BaseOffset()] || l.endsFull(s, limit)
 	nextOffset := s.BaseOffset()
-	for piece, err := range s.Pieces(s.BaseOffset(), min(limit, s.BaseOffset()+math.MaxInt32+1)) {
+	for piece, err := range s.Pieces(s.BaseOffset(), min(limit, s.BaseOffset()+index.MaxRelativeOffset+1)) {
 		if err = errors.Join(err, r.ctx.Err()); err != nil {
 			return err
 		}

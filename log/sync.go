@@ -1,6 +1,7 @@
 package log
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
@@ -178,16 +179,12 @@ func (l *Log) endSync(c capture, err error) error {
 	l.advanceDurable(l.incarnation, c.end)
 	l.stateMu.Lock()
 	l.recoveryPoint, l.lastSync = c.end.offset, l.now()
-	rolled := l.pinnedBase < c.end.base
 	l.stateMu.Unlock()
 	if l.journal != nil || l.stored.incarnationMarker == "" {
 		return nil
 	}
-	// The marker is the only checkpoint that this log has. An older one would do, until segments are released.
-	if err := l.markSynced(c.end); err != nil || !rolled {
-		return err
-	}
-	if err := l.dir.Sync(); err != nil {
+	// The marker is the only checkpoint that this log has.
+	if err := errors.Join(l.markSynced(c.end), l.dir.Sync()); err != nil {
 		return err
 	}
 	l.pin(c.end.base)

@@ -1,0 +1,174 @@
+package log_test
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/log"
+)
+
+// harm damages a stopped log that has segments of five batches at 0, 5 and 10.
+type harm struct {
+	do func(f *fixture)
+	// The offsets from first until next are lost.
+	first, next int64
+}
+
+func overwrite(base, position int64, data ...byte) func(*fixture) {
+	return func(f *fixture) { f.must(f.disk.Corrupt(path(base, ".log"), position, data)) }
+}
+
+func shorten(base, size int64) func(*fixture) {
+	return func(f *fixture) { f.writeFile(path(base, ".log"), f.readFile(path(base, ".log"))[:size]) }
+}
+
+var harms = map[string]harm{
+	"a flipped bit in a value":         {overwrite(5, 2*batchBytes+90, 0xff), 7, 8},
+	"a wrong length":                   {overwrite(5, 2*batchBytes+9, 0x7f), 7, 8},
+	"a wrong base offset":              {overwrite(5, 2*batchBytes+6, 0x01), 7, 8},
+	"a huge last base offset":          {overwrite(5, 4*batchBytes+2, 0x01), 9, 10},
+	"zeros over three batches":         {overwrite(5, batchBytes+50, make([]byte, 2*batchBytes)...), 6, 9},
+	"the first batch":                  {overwrite(0, 16, 9), 0, 1},
+	"a sealed file cut inside a batch": {shorten(5, 3*batchBytes+20), 8, 10},
+	"a sealed file cut between two":    {shorten(5, 3*batchBytes), 8, 10},
+	"a sealed file that is gone":       {func(f *fixture) { f.removeFiles(path(5, ".log")) }, 5, 10},
+	"the middle of the active segment": {overwrite(10, batchBytes+90, 0xff), 11, 12},
+	"the very last batch":              {overwrite(10, 4*batchBytes+90, 0xff), 14, 15},
+	"a huge base offset at the end":    {overwrite(10, 4*batchBytes+2, 0x01), 14, 15},
+	"the active file cut short":        {shorten(10, 2*batchBytes), 12, 15},
+	"the active file emptied":          {shorten(10, 0), 10, 15},
+	"the active file gone":             {func(f *fixture) { f.removeFiles(path(10, ".log")) }, 10, 15},
+}
+
+func newHarmed(t *testing.T, disk *crashfs.FS, clean bool, do func(*fixture)) *fixture {
+	f := fixtureOn(t, disk, func(c *log.Config) { c.IndexIntervalBytes = 150 })
+	f.fillSegments(5, 5)
+	f.fill(5)
+	if f.must(f.Sync()); clean {
+		f.stop()
+	} else {
+		f.Abandon()
+	}
+	do(f)
+	return f
+}
+
+func TestDamageIsKeptNamedAndPassed(t *testing.T) {
+	for name, h := range harms {
+		for _, how := range []string{"after a clean stop", "after a crash", "without indexes"} {
+			t.Run(name+" "+how, func(t *testing.T) {
+				f := newHarmed(t, crashfs.New(1), how != "after a crash", h.do)
+				if how == "without indexes" {
+					for _, base := range []int64{0, 5, 10} {
+						f.removeFiles(path(base, ".index"), path(base, ".timeindex"))
+					}
+				}
+				f.open(f.disk)
+				wantEqual(t, "the end", f.Offsets().End, 15)
+				if f.verify() == nil {
+					t.Fatal("the damage was not found")
+				}
+				f.wantOffsets(span(0, h.first, h.next, 15))
+				f.must(f.Repair(t.Context()))
+				if report := fmt.Sprintf("first_offset=%d last_offset=%d", h.first, h.next-1); !strings.Contains(f.logged.String(), report) {
+					t.Fatalf("the log lacks %s:\n%s", report, f.logged.String())
+				}
+				f.cutPower()
+				f.checkRepaired(h)
+			})
+		}
+	}
+}
+
+func (f *fixture) checkRepaired(h harm) {
+	f.t.Helper()
+	f.must(f.verify())
+	if losses := f.Losses(); len(losses) != 1 || losses[0].FirstOffset != h.first || losses[0].NextOffset != h.next {
+		f.t.Fatalf("the losses are %+v", losses)
+	}
+	// A consumer in the gap is given a batch that takes it to the other side.
+	wantEqual(f.t, "the end of the batch in the gap", f.firstBatch(h.first).LastOffset(), h.next-1)
+	f.fill(1)
+	f.wantOffsets(span(0, h.first, h.next, 16))
+	f.wantFiles("suspect")
+}
+
+func TestTheDamagedBytesSurviveEveryCrashOfARepair(t *testing.T) {
+	for _, name := range []string{"a flipped bit in a value", "the very last batch"} {
+		h := harms[name]
+		var f *fixture
+		var damaged []byte
+		for after := range crashfs.EveryCrash(3, func(disk *crashfs.FS) func() {
+			f = newHarmed(t, disk, false, h.do)
+			damaged = f.readFile(path(h.first/5*5, ".log"))[h.first%5*batchBytes:][:batchBytes]
+			return func() {
+				if f.tryOpen(disk) == nil {
+					_ = f.verify()
+					_ = f.Repair(t.Context())
+				}
+			}
+		}) {
+			f.open(after.FS)
+			_ = f.verify()
+			f.must(f.Repair(t.Context()))
+			if len(f.Losses()) == 0 {
+				t.Fatalf("%s: no loss is listed\n%s", after.Name, f.logged.String())
+			}
+			f.checkRepaired(h)
+			if !bytes.Equal(f.readFile(f.Losses()[0].Path), damaged) {
+				t.Fatalf("%s: the kept bytes are not the damaged ones", after.Name)
+			}
+		}
+	}
+}
+
+func TestDamageThatRecoveryFoundIsRememberedThroughASecondCrash(t *testing.T) {
+	h := harms["the middle of the active segment"]
+	f := newHarmed(t, crashfs.New(1), false, h.do)
+	f.open(f.disk)
+	f.must(f.Roll())
+	f.must(f.Sync())
+	f.cutPower()
+	f.must(f.Repair(t.Context()))
+	f.checkRepaired(h)
+}
+
+func TestWrongIndexesAreRebuiltWithNoLoss(t *testing.T) {
+	for name, harm := range map[string]func(*fixture){
+		"zero padding": func(f *fixture) {
+			f.writeFile(path(5, ".timeindex"), append(f.readFile(path(5, ".timeindex")), make([]byte, 24)...))
+		},
+		"an odd length": func(f *fixture) { f.writeFile(path(5, ".index"), f.readFile(path(5, ".index"))[:11]) },
+		"a wrong entry": func(f *fixture) { f.must(f.disk.Corrupt(path(5, ".index"), 7, []byte{1})) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			suspected := false
+			f := newHarmed(t, crashfs.New(1), true, func(*fixture) {})
+			original := slices.Concat(f.readFile(path(5, ".index")), f.readFile(path(5, ".timeindex")))
+			harm(f)
+			f.options.OnSuspect = func() { suspected = true }
+			f.open(f.disk)
+			for offset := range int64(15) {
+				wantEqual(t, "the batch that a read finds", f.firstBatch(offset).BaseOffset(), offset)
+			}
+			f.must(f.Repair(t.Context()))
+			f.must(f.verify())
+			if !suspected || len(f.Losses()) > 0 || !bytes.Equal(slices.Concat(f.readFile(path(5, ".index")), f.readFile(path(5, ".timeindex"))), original) {
+				t.Errorf("suspected %v, losses %v\n%s", suspected, f.Losses(), f.logged.String())
+			}
+		})
+	}
+}
+
+func TestRecordsNeverYieldsADamagedRecord(t *testing.T) {
+	h := harms["the first batch"]
+	f := newHarmed(t, crashfs.New(1), true, overwrite(0, 90, 0xff))
+	f.open(f.disk)
+	f.wantOffsets(span(1, 15))
+	f.must(f.Repair(t.Context()))
+	f.checkRepaired(h)
+}
