@@ -68,7 +68,7 @@ func (d *dumper) batch(b batch.Batch, position int64) {
 		number("position", position), number("bytes", len(b)), number("base_offset", b.BaseOffset()), number("last_offset", b.LastOffset()),
 		number("records", b.Count()), number("magic", b.Magic()), slog.String("codec", b.Codec().String()),
 		number("leader_epoch", b.LeaderEpoch()), number("max_timestamp", b.MaxTimestamp()),
-		flag("log_append_time", b.LogAppendTime()), flag("transactional", b.IsTransactional()), flag("control", b.IsControl()),
+		whenSet("log_append_time", b.LogAppendTime()), whenSet("transactional", b.IsTransactional()), whenSet("control", b.IsControl()),
 	}
 	if b.ProducerID() >= 0 {
 		fields = append(fields, number("producer_id", b.ProducerID()), number("producer_epoch", b.ProducerEpoch()), number("base_sequence", b.BaseSequence()))

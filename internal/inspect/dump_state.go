@@ -115,7 +115,7 @@ func (d *dumper) journal(file []byte) error {
 		}
 		frames, whole := commit.Frames()
 		d.print("commit", number("position", commit.Position), randomField("generation", commit.Generation),
-			slog.Uint64("number", commit.Number), number("frames", len(frames)), flag("incomplete", !whole))
+			slog.Uint64("number", commit.Number), number("frames", len(frames)), whenSet("incomplete", !whole))
 		for _, f := range frames {
 			d.print("frame", idField("topic_id", f.TopicID), number("partition", f.Partition), slog.Uint64("incarnation", f.Incarnation),
 				number("segment", f.BaseOffset), number("segment_position", f.Position), number("bytes", f.Length), number("next_offset", f.NextOffset))

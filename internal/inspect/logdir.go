@@ -107,7 +107,7 @@ func (d *logDir) readOffsets() {
 
 func (d *logDir) readMetadata() {
 	image, problems := metadata.Verify(d.fs, d.path)
-	remedy, advice := ByHand, "; restore the cordwood-metadata files from a backup"
+	remedy, advice := ByHand, "; start the broker if another log directory has a good copy, or else restore the cordwood-metadata files from a backup"
 	if image != nil {
 		d.image, remedy, advice = image, rewriteMetadata, "; the other generation has all that it held"
 	}
@@ -118,6 +118,7 @@ func (d *logDir) readMetadata() {
 			d.findings.add(d.path, ByHand, problem.Error())
 		}
 	}
+	d.findings = slices.CompactFunc(d.findings, Finding.sameAs) // Damage shows again in what it makes impossible.
 }
 
 func (d *logDir) readJournal() {

@@ -14,6 +14,7 @@ import (
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/uuid"
 	"github.com/cordwood/cordwood/segment"
 )
 
@@ -137,6 +138,7 @@ func (p *partition) identify() {
 	path := p.file(checkpoint.PartitionMetadataFile)
 	var err error
 	if p.topicID, err = parseFile(p.dir.fs, path, checkpoint.ParsePartitionMetadata); err == nil {
+		p.checkTopicID(path)
 		return
 	}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -151,6 +153,39 @@ func (p *partition) identify() {
 	} else {
 		p.add(path, 0, ByHand, "%v; copy it from another partition of the topic", err)
 	}
+}
+
+// checkTopicID holds the id against the metadata, since its file has no checksum.
+func (p *partition) checkTopicID(path string) {
+	image := p.dir.image
+	if _, known := p.topic(); known || image.Sequence() == 0 || p.stop == unknownStop {
+		return
+	}
+	topic, isNamed := image.Topic(p.id.Topic)
+	_, isDeleted := image.Tombstone(p.topicID)
+	switch {
+	case isDeleted:
+		p.add(p.path, 0, NotNeeded, "its topic has been deleted, and the broker will remove it")
+	case !isNamed || p.id.Index >= topic.PartitionCount:
+		p.add(p.path, 0, NotNeeded, "the metadata has no such partition, so a start sets it aside as a stray")
+	case areAlike(p.topicID, topic.ID):
+		p.add(path, 0, restoreTopicID, "the id %s is a damaged copy of the topic's, %s", uuid.String(p.topicID), uuid.String(topic.ID))
+		p.topicID = topic.ID
+	default:
+		p.add(path, 0, ByHand, "it has the id %s, not the topic's, %s; if the directory does belong to this topic, delete the file and run repair",
+			uuid.String(p.topicID), uuid.String(topic.ID))
+	}
+}
+
+// areAlike reports whether two ids agree in half of their bytes, which random ones never do.
+func areAlike(a, b [16]byte) bool {
+	same := 0
+	for i := range a {
+		if a[i] == b[i] {
+			same++
+		}
+	}
+	return same >= len(a)/2
 }
 
 // expect picks the best record of what was synced, in the order in which recovery does.

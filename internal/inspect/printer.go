@@ -2,11 +2,14 @@ package inspect
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"io"
 	"log/slog"
 	"time"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -32,9 +35,26 @@ func newPrinter(ctx context.Context, output io.Writer, json bool) *printer {
 		return a
 	}}
 	if p.handler = slog.NewTextHandler(p.output, options); json {
-		p.handler = slog.NewJSONHandler(p.output, options)
+		p.handler = slog.NewJSONHandler(jsonLines{p.output}, options)
 	}
 	return p
+}
+
+// jsonLines takes whole lines of JSON, and escapes the control characters that JSON allows as they are.
+type jsonLines struct{ output io.Writer }
+
+func (j jsonLines) Write(line []byte) (int, error) {
+	isLeftOver := func(r rune) bool { return r != '\n' && unicode.IsControl(r) }
+	rest := line
+	for at := bytes.IndexFunc(rest, isLeftOver); at >= 0; at = bytes.IndexFunc(rest, isLeftOver) {
+		r, size := utf8.DecodeRune(rest[at:])
+		if _, err := fmt.Fprintf(j.output, `%s\u%04x`, rest[:at], r); err != nil {
+			return 0, err
+		}
+		rest = rest[at+size:]
+	}
+	_, err := j.output.Write(rest)
+	return len(line), err
 }
 
 func (p *printer) print(itemType string, fields ...slog.Attr) {
@@ -73,8 +93,8 @@ func number[T ~int | ~int8 | ~int16 | ~int32 | ~int64](name string, value T) slo
 	return slog.Int64(name, int64(value))
 }
 
-// flag leaves out false.
-func flag(name string, set bool) slog.Attr {
+// whenSet leaves out false.
+func whenSet(name string, set bool) slog.Attr {
 	if !set {
 		return slog.Attr{}
 	}

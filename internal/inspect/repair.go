@@ -65,6 +65,7 @@ func (r *repairer) say(path, text string) {
 }
 
 func (r *repairer) run() error {
+	replayed := false
 	for pass := 0; ; pass++ {
 		options := r.options
 		options.Report = r.report
@@ -72,13 +73,14 @@ func (r *repairer) run() error {
 		v.only = r.only
 		err := v.run()
 		v.close()
-		stuck := slices.EqualFunc(v.problems, r.remaining, Finding.sameAs) && !v.dir.needsReplay()
+		stuck := slices.EqualFunc(v.problems, r.remaining, Finding.sameAs) && !replayed
 		if r.remaining = v.problems; err != nil || v.Repairable == 0 || stuck || pass == maxPasses {
 			return err
 		}
 		if err := r.apply(v); err != nil {
 			return err
 		}
+		replayed = v.dir.guarded
 	}
 }
 
@@ -97,34 +99,41 @@ func (r *repairer) apply(v *verifier) error {
 		}
 	}
 	r.only = map[string]bool{}
-	var damaged []*partition
+	problems := map[*partition][]Finding{}
 	for _, f := range v.problems {
-		if p := f.partition; p != nil && !r.only[filepath.Base(p.path)] {
-			r.only[filepath.Base(p.path)], damaged = true, append(damaged, p)
-		}
+		problems[f.partition] = append(problems[f.partition], f)
 	}
-	if err := r.repairFiles(v); err != nil {
+	unrecorded := false
+	for _, p := range v.partitions {
+		// What was only worth a note after a crash may be a problem after the replay.
+		r.only[filepath.Base(p.path)] = len(p.findings) > 0
+		unrecorded = unrecorded || len(problems[p]) > 0 && p.stop == cleanStop && v.dir.offsets[checkpoint.RecoveryPointFile][p.id] < p.synced
+	}
+	todo := v.problems
+	if unrecorded {
+		// A producer snapshot is then the only record of where a log ended, and the repair may replace it.
+		todo = append(slices.Clip(todo), Finding{Path: v.dir.file(checkpoint.RecoveryPointFile), Remedy: rewriteCheckpoint})
+	}
+	if err := r.repairFiles(v, todo); err != nil {
 		return err
 	}
-	if v.dir.needsReplay() {
+	if v.dir.guarded {
 		return r.recoverDirectory(v)
 	}
 	var errs []error
-	for _, p := range damaged {
-		problems := slices.DeleteFunc(slices.Clone(v.problems), func(f Finding) bool { return f.partition != p })
-		if err := r.repairPartition(p, problems); err != nil {
+	for _, p := range v.partitions {
+		if err := r.repairPartition(p, problems[p]); err != nil {
 			errs = append(errs, fmt.Errorf("repairing %s: %w", p.path, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// repairFiles applies the remedies that need no open log. The checkpoints come first: once a damaged
-// producer snapshot is set aside, they may be the only record of where a log ended.
-func (r *repairer) repairFiles(v *verifier) error {
+// repairFiles applies the remedies that need no open log, those that store offsets first.
+func (r *repairer) repairFiles(v *verifier, problems []Finding) error {
 	done := map[string]bool{}
 	for _, remedy := range [...]Remedy{rewriteCheckpoint, rewriteMetadata, restoreTopicID, patchHeader, setAside} {
-		for _, f := range v.problems {
+		for _, f := range problems {
 			subject := f.Path
 			if remedy == rewriteMetadata {
 				subject = v.dir.path
@@ -150,7 +159,7 @@ func (r *repairer) repairFile(v *verifier, f Finding) error {
 	case restoreTopicID:
 		return vfs.ReplaceFile(r.keeper, f.Path, checkpoint.EncodePartitionMetadata(f.partition.topicID))
 	case patchHeader:
-		return writePatches(r.keeper, f.Path, vfs.ReadWrite, f.patch)
+		return writePatches(r.keeper, f.Path, f.patch)
 	default:
 		if err := r.keeper.Remove(f.Path); err != nil {
 			return err
@@ -159,8 +168,8 @@ func (r *repairer) repairFile(v *verifier, f Finding) error {
 	}
 }
 
-func writePatches(fsys vfs.FS, path string, mode vfs.Mode, patches ...patch) (err error) {
-	file, err := fsys.Open(path, mode)
+func writePatches(fsys vfs.FS, path string, patches ...patch) (err error) {
+	file, err := fsys.Open(path, vfs.ReadWrite)
 	if err != nil {
 		return err
 	}
@@ -179,7 +188,8 @@ func rebuildOffsets(v *verifier, name string) map[checkpoint.Partition]int64 {
 	offsets := map[checkpoint.Partition]int64{}
 	maps.Copy(offsets, old)
 	for _, p := range v.partitions {
-		if old != nil && old[p.id] <= p.reach() {
+		isBehind := name == checkpoint.RecoveryPointFile && old[p.id] < p.synced
+		if old != nil && old[p.id] <= p.reach() && !isBehind {
 			continue
 		}
 		delete(offsets, p.id)

@@ -4,20 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 	"github.com/cordwood/cordwood/segment"
 )
-
-func (d *logDir) needsReplay() bool { return d != nil && d.guarded }
 
 // recoverDirectory brings a crashed directory to a clean stop, so that its logs can be opened one by one.
 // What any start would change is not kept, since that is every active segment and the whole journal.
@@ -37,14 +35,7 @@ func (r *repairer) recoverDirectory(v *verifier) error {
 		}
 	}
 	r.say(d.path, "replaying the journal, as a start would")
-	meta := d.file(checkpoint.MetaPropertiesFile)
-	_, metaErr := r.options.FS.Stat(meta)
-	err := r.startAndStop(v)
-	if errors.Is(metaErr, fs.ErrNotExist) {
-		// The manager has made up an identity. Only the broker knows the other directories, and so the right one.
-		err = errors.Join(err, vfs.RemoveIfExists(r.options.FS, meta))
-	}
-	return err
+	return r.startAndStop(v)
 }
 
 // affectedFiles lists what recovery may change because of a problem.
@@ -71,10 +62,8 @@ func affectedFiles(d *logDir, f Finding) (paths []string) {
 }
 
 func (r *repairer) startAndStop(v *verifier) (err error) {
-	m, err := logmanager.Open(logmanager.Options{
-		Dirs: []string{v.dir.path}, NodeID: -1, FS: lockedDir{r.options.FS}, DisableCleaner: true, DisableScrub: true,
-		RetentionCheckInterval: log.Forever, ProducerExpirationCheckInterval: log.Forever,
-	})
+	// A runner that is never stepped runs none of the manager's jobs.
+	m, err := logmanager.Open(logmanager.Options{Dirs: []string{v.dir.path}, NodeID: -1, FS: lockedDir{r.options.FS}, Tasks: task.NewStepped()})
 	if err != nil {
 		return err
 	}
@@ -86,7 +75,6 @@ func (r *repairer) startAndStop(v *verifier) (err error) {
 		return err
 	}
 	for _, p := range v.partitions {
-		// The manager's own job may be at this too, and Close would interrupt it.
 		if l, err := m.Log(p.id); err == nil {
 			if err := l.Repair(r.ctx); err != nil {
 				return err
@@ -97,12 +85,21 @@ func (r *repairer) startAndStop(v *verifier) (err error) {
 	return nil
 }
 
-// lockedDir shows the log manager a directory whose lock Repair holds. It hides the copies of unfinished
-// moves, because their fate depends on the other log directories.
+// lockedDir shows the log manager a directory whose lock Repair holds, and keeps it from the decisions
+// that depend on the broker's other log directories.
 type lockedDir struct{ vfs.FS }
 
 func (lockedDir) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
+// Rename drops the identity that the manager makes up for a directory that has none.
+func (l lockedDir) Rename(oldPath, newPath string) error {
+	if filepath.Base(newPath) == checkpoint.MetaPropertiesFile {
+		return l.Remove(oldPath)
+	}
+	return l.FS.Rename(oldPath, newPath)
+}
+
+// List hides the copies of unfinished moves.
 func (l lockedDir) List(dir string) ([]vfs.Entry, error) {
 	entries, err := l.FS.List(dir)
 	return slices.DeleteFunc(entries, func(e vfs.Entry) bool {
@@ -186,23 +183,13 @@ func (r *repairer) salvagePartition(p *partition, frames []salvaged) (synced int
 		}
 		synced = f.NextOffset
 		// With no recovery point, any segment but the last may have been compacted since the frame.
-		if f.Length > 0 && (listed || len(p.bases) == 0 || f.BaseOffset >= p.bases[len(p.bases)-1]) {
+		if f.Length > 0 && p.has(f.BaseOffset, segment.LogExtension) && (listed || f.BaseOffset == p.bases[len(p.bases)-1]) {
 			patches[f.BaseOffset] = append(patches[f.BaseOffset], patch{position: f.Position, data: f.data})
 		}
 	}
 	for base, list := range patches {
-		mode := vfs.ReadWrite
-		if !p.has(base, segment.LogExtension) {
-			mode = vfs.Create
-		}
-		path := p.segmentFile(base, segment.LogExtension)
-		if err := writePatches(r.keeper, path, mode, list...); err != nil {
+		if err := writePatches(r.keeper, p.segmentFile(base, segment.LogExtension), list...); err != nil {
 			return 0, err
-		}
-		if mode == vfs.Create {
-			if err := r.keeper.SyncDir(filepath.Dir(path)); err != nil {
-				return 0, err
-			}
 		}
 	}
 	return synced, nil
