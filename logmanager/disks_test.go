@@ -1,0 +1,177 @@
+package logmanager_test
+
+import (
+	"errors"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/internal/volume"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+func TestAFailedDirectoryGoesOfflineAndTheOthersServe(t *testing.T) {
+	f := fixtureOn(t, crashfs.New(1), "/a", "/b")
+	f.produce(p0, 3)
+	f.failOnce(crashfs.Sync, "/a/", syscall.EIO)
+	wantError(t, f.log(p0).Commit(t.Context(), f.add(p0, 1)), "offline", "input/output error")
+	if _, err := f.Log(p0); !errors.Is(err, volume.ErrFenced) || f.Dirs()[0].Err == nil || f.Dirs()[1].Err != nil {
+		t.Fatalf("the partition gives %v, and the directories are %+v", err, f.Dirs())
+	}
+	wantEqual(t, "the offline directories", f.metric("cordwood_log_dir_offline", ""), 1)
+	f.step("sweep", "retention", "checkpoint", "settle", "scrub")
+	f.produce(p1, 2)
+	f.must(f.Create(f.spec(logmanager.Partition{Topic: "orders", Index: 2}, ordersID)))
+	f.wantNames("/b", "orders-", 2)
+	select {
+	case <-f.Failed():
+		t.Fatal("the manager has given up")
+	default:
+	}
+	f.must(f.Close())
+	f.wantNames("/a", "cleanshutdown", 0)
+	f.wantNames("/b", "cleanshutdown", 1)
+	f.cutPower()
+	f.want(p0, 0, 3)
+	f.want(p1, 0, 2)
+}
+
+func TestADirectoryThatCannotBeLoadedDoesNotStopTheOthers(t *testing.T) {
+	for _, kind := range []crashfs.Kind{crashfs.Create, crashfs.List, crashfs.Read, crashfs.Sync} {
+		f := fixtureOn(t, crashfs.New(1), "/a", "/b")
+		f.produce(p1, 1)
+		f.disk = f.disk.Kill()
+		f.failOnce(kind, "/a", syscall.EIO)
+		f.start(f.disk)
+		wantError(t, f.Offline()["/a"], "input/output error")
+		f.want(p1, 0, 1)
+		f.failOnce(crashfs.Sync, "/b/", syscall.EIO)
+		_ = f.log(p1).Commit(t.Context(), f.add(p1, 1))
+		<-f.Failed()
+	}
+}
+
+func TestAPartitionThatAFailedDirectoryHadJustCreatedIsNoDuplicate(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a", "/b")
+	f.start(f.disk)
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.SyncDir && op.Path == "/a" {
+			return syscall.EIO
+		}
+		return nil
+	})
+	wantError(t, f.Create(f.spec(p0, ordersID)), "offline")
+	f.must(f.Create(f.spec(p0, ordersID)))
+	f.produce(p0, 1)
+	f.start(f.disk.Kill())
+	f.want(p0, 0, 1)
+}
+
+// fillDisk returns the number of records that p0 took.
+func (f *fixture) fillDisk() int64 {
+	f.t.Helper()
+	for l := f.log(p0); ; {
+		appended, err := f.tryAdd(l)
+		if errors.Is(err, syscall.ENOSPC) {
+			f.must(l.Commit(f.t.Context(), l.Offsets().End))
+			return l.Offsets().End
+		}
+		if f.must(err); appended.NextOffset%20 == 0 {
+			f.must(l.Commit(f.t.Context(), appended.NextOffset))
+		}
+	}
+}
+
+func TestAFullDiskRefusesProducersAndNothingElse(t *testing.T) {
+	const capacity = 4 << 20
+	f := prepare(t, crashfs.New(1), "/a")
+	f.options.JournalBytes, f.config.SegmentBytes = 0, 256<<10
+	f.disk.SetCapacity(capacity)
+	f.begin().produce(p1, 500)
+	end := f.fillDisk()
+	reserve := len(f.read("/a/cordwood-reserve"))
+	if overhead := int(f.metric("cordwood_journal_size_bytes", "")) + reserve; reserve == 0 || overhead > capacity/4 || !f.Dirs()[0].Full {
+		t.Fatalf("the journal and the reserve take %d bytes, and the directory is %+v", overhead, f.Dirs()[0])
+	}
+
+	usage, err := f.disk.Usage("/a") // Another program takes all that is left.
+	f.must(err)
+	f.disk.SetCapacity(capacity - usage.FreeBytes)
+	f.cutPower()
+	f.want(p0, 0, end)
+	_, err = f.tryAdd(f.log(p0))
+	wantError(t, err, "is full", "lower retention")
+
+	f.must(f.Delete(p1))
+	f.config.RetentionBytes = 0
+	f.must(f.SetConfig(p0, f.config))
+	f.step("sweep", "retention", "checkpoint", "sweep", "sweep")
+	f.wantNames("/a", "-delete", 0)
+	f.wantNames("/a/orders-0", ".log", 1)
+	f.produce(p0, 1)
+	f.want(p0, end, end+1)
+	if f.Dirs()[0].Full || len(f.read("/a/cordwood-reserve")) == 0 {
+		t.Error("the directory has not recovered its reserve")
+	}
+}
+
+func TestTheReserveHoldsItsSpaceThroughAPowerCut(t *testing.T) {
+	for seed := range uint64(32) {
+		f := fixtureOn(t, crashfs.New(seed), "/a")
+		f.start(f.disk.PowerCut())
+		f.step("sweep")
+		usage, err := f.disk.Usage("/a")
+		if f.must(err); usage.TotalBytes-usage.FreeBytes < usage.TotalBytes/16 {
+			t.Fatalf("with seed %d only %d bytes are in use", seed, usage.TotalBytes-usage.FreeBytes)
+		}
+	}
+}
+
+func TestDeletionIsDurableAndRemovesOnlyItsOwnDirectoryAfterTheDelay(t *testing.T) {
+	f := newFixture(t).warmUp()
+	f.produce(p0, 1)
+	f.must(f.Delete(p0, logmanager.Partition{Topic: "unknown"}))
+	f.cutPower()
+	f.step("sweep")
+	f.wantNames("/a", "orders-0.", 1)
+	f.now = f.now.Add(time.Minute)
+	f.step("sweep")
+	f.wantNames("/a", "orders-0", 0)
+	f.want(p1, 0, 1)
+}
+
+func TestADeletionWhoseCheckpointFailsIsDurableBeforeItsFilesGo(t *testing.T) {
+	for seed := range uint64(16) {
+		f := prepare(t, crashfs.New(seed), "/a")
+		f.options.DeleteDelay = -1
+		f.begin().produce(p0, 1)
+		f.failOnce(crashfs.Create, "cordwood-snapshot", syscall.EMFILE)
+		wantError(t, f.Delete(p0), "too many open files")
+		f.start(f.disk.PowerCut())
+		if _, err := f.Log(p0); !errors.Is(err, logmanager.ErrUnknownPartition) {
+			t.Fatalf("with seed %d the partition gives %v", seed, err)
+		}
+	}
+}
+
+func TestAnIdleDirectoryStaysSmallAndQuiet(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a")
+	f.start(f.disk)
+	f.step("sweep", "settle", "checkpoint", "scrub")
+	wantEqual(t, "a new directory", strings.Join(f.names("/a", ""), " "), ".lock cordwood-running meta.properties")
+
+	f.must(f.Create(f.spec(p0, ordersID)))
+	f.produce(p0, 40)
+	jobs := []string{"settle", "checkpoint", "checkpoint", "sweep", "scrub", "retention", "flush", "repair", "high-watermark-checkpoint"}
+	f.step(jobs...)
+	f.wantNames("/a", "cordwood-journal", 1)
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind.Mutates() {
+			t.Errorf("while idle: %s %s", op.Kind, op.Path)
+		}
+		return nil
+	})
+	f.step(jobs...)
+}
