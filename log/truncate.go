@@ -77,12 +77,11 @@ func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
 		return err
 	}
 	if l.start < oldStart { // Not before, or a crash could bring back records that were deleted.
-		if err := errors.Join(l.setMarker(&l.stored.startMarker, layout.StartMarker(l.start)), l.dir.Sync()); err != nil {
+		if err := l.setMarker(&l.stored.startMarker, layout.StartMarker(l.start)); err != nil {
 			return err
 		}
 	}
-	// This need not be durable: the lower offset is safe, but tells less damage from a torn tail.
-	return l.markSynced(l.end)
+	return errors.Join(l.markSynced(l.end), l.dir.Sync())
 }
 
 // endAt brings all else in line with a truncated last segment.

@@ -101,6 +101,7 @@ func TestAFullDiskRefusesProducersAndNothingElse(t *testing.T) {
 	f.disk.SetCapacity(capacity - usage.FreeBytes)
 	f.cutPower()
 	f.want(p0, 0, end)
+	end = f.fillDisk() // The power cut freed some space that was only reserved.
 	_, err = f.tryAdd(f.log(p0))
 	wantError(t, err, "is full", "lower retention")
 

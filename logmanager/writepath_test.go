@@ -84,6 +84,16 @@ func TestReplayDoesNotUndoATruncation(t *testing.T) {
 	})
 }
 
+func TestALogThatWasTruncatedBelowItsStartKeepsWhatFollows(t *testing.T) {
+	f := newFixture(t).warmUp()
+	f.produce(p0, 4)
+	_, err := f.log(p0).DeleteRecords(3)
+	f.must(errors.Join(err, f.log(p0).TruncateTo(2)))
+	f.produce(p0, 2)
+	f.cutPower()
+	f.want(p0, 2, 4)
+}
+
 func TestACheckpointClaimsNothingThatWasAppendedDuringIt(t *testing.T) {
 	f := newFixture(t).warmUp()
 	f.produce(p0, 2)
