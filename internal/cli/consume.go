@@ -230,17 +230,16 @@ func (c *consumer) skipGap(ctx context.Context, partition int32) error {
 	if err != nil {
 		return err
 	}
-	for _, topic := range reply.(*kmsg.FetchResponse).Topics {
-		for i := range topic.Partitions {
-			options := kgo.ProcessFetchPartitionOpts{Offset: wanted.FetchOffset, KeepControlRecords: true}
-			fetched, next := kgo.ProcessFetchPartition(options, &topic.Partitions[i], kgo.DefaultDecompressor(), nil)
-			if fetched.Err == nil && len(fetched.Records) == 0 {
-				c.advance(partition, next)
-			}
-			return fetched.Err
-		}
+	topics := reply.(*kmsg.FetchResponse).Topics
+	if len(topics) == 0 || len(topics[0].Partitions) == 0 {
+		return nil
 	}
-	return nil
+	options := kgo.ProcessFetchPartitionOpts{Offset: wanted.FetchOffset, KeepControlRecords: true}
+	fetched, next := kgo.ProcessFetchPartition(options, &topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	if fetched.Err == nil && len(fetched.Records) == 0 {
+		c.advance(partition, next)
+	}
+	return fetched.Err
 }
 
 func (c *consumer) readError(partition int32, err error) error {

@@ -169,5 +169,8 @@ func lineError(number int, err error) error {
 	if errors.Is(err, bufio.ErrTooLong) || errors.Is(err, kerr.MessageTooLarge) {
 		return fmt.Errorf("line %d is too long for the topic's max.message.bytes", number)
 	}
+	if errors.Is(err, kgo.ErrRecordTimeout) {
+		return fmt.Errorf("line %d was not acknowledged within --timeout; the broker may be down, or its disk full or failed", number)
+	}
 	return refusal(fmt.Sprintf("write line %d", number), err, "")
 }

@@ -71,15 +71,18 @@ func oneLine(message string) string {
 
 // kafkaFlags says what takes the place of the flags that users of Kafka's tools type from habit.
 var kafkaFlags = map[string]string{
-	"topic":              "give the topic as an argument",
-	"config":             "give a setting with --set KEY=VALUE",
-	"override":           "give a setting with --set KEY=VALUE",
-	"from-beginning":     "reading from the start is the default",
-	"replication-factor": "a lone broker keeps one copy of each partition",
+	"serve --override":            "give a setting with --set KEY=VALUE",
+	"create --config":             "give a setting with --set KEY=VALUE",
+	"alter --add-config":          "give a setting with --set KEY=VALUE",
+	"create --replication-factor": "a lone broker keeps one copy of each partition",
+	"create --topic":              "give the topic as an argument",
+	"produce --topic":             "give the topic as an argument",
+	"consume --topic":             "give the topic as an argument",
+	"consume --from-beginning":    "reading from the start is the default",
 }
 
-func explainFlag(_ *cobra.Command, err error) error {
-	if advice := kafkaFlags[strings.TrimPrefix(err.Error(), "unknown flag: --")]; advice != "" {
+func explainFlag(cmd *cobra.Command, err error) error {
+	if advice := kafkaFlags[cmd.Name()+strings.TrimPrefix(err.Error(), "unknown flag:")]; advice != "" {
 		return fmt.Errorf("%w; %s", err, advice)
 	}
 	return err
