@@ -53,6 +53,27 @@ func TestADirectoryThatCannotBeLoadedDoesNotStopTheOthers(t *testing.T) {
 	}
 }
 
+func TestAnIdleDirectoryThatFailsOrVanishesGoesOffline(t *testing.T) {
+	for name, fail := range map[string]func(f *fixture){
+		"a file cannot be opened": func(f *fixture) {
+			f.failOnce(crashfs.Open, firstLog, syscall.EIO)
+			_, _ = f.tryAdd(f.log(p0))
+		},
+		"the directory is removed": func(f *fixture) {
+			f.failOnce(crashfs.Stat, "/a", syscall.ENOENT)
+			f.step("sweep")
+		},
+	} {
+		f := newFixture(t)
+		f.cutPower()
+		f.must(f.Close())
+		f.start(f.disk)
+		if fail(f); f.Offline()["/a"] == nil {
+			t.Errorf("%s, and the directory is online", name)
+		}
+	}
+}
+
 func TestAPartitionThatAFailedDirectoryHadJustCreatedIsNoDuplicate(t *testing.T) {
 	f := prepare(t, crashfs.New(1), "/a", "/b")
 	f.start(f.disk)
@@ -110,7 +131,9 @@ func TestAFullDiskRefusesProducersAndNothingElse(t *testing.T) {
 	f.must(f.SetConfig(p0, f.config))
 	f.step("sweep", "retention", "checkpoint", "sweep", "sweep")
 	f.wantNames("/a", "-delete", 0)
-	f.wantNames("/a/orders-0", ".log", 1)
+	if names := f.names("/a/orders-0", ".log"); len(names) > 2 { // The last may wait out its delay, now that there is room.
+		t.Fatalf("the partition still has %v", names)
+	}
 	f.produce(p0, 1)
 	f.want(p0, end, end+1)
 	if f.Dirs()[0].Full || len(f.read("/a/cordwood-reserve")) == 0 {

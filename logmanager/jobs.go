@@ -18,6 +18,7 @@ const (
 	producersJob     = "producer-expiration"
 	startOffsetJob   = "start-offset-checkpoint"
 	highWatermarkJob = "high-watermark-checkpoint"
+	cleanerOffsetJob = "cleaner-checkpoint"
 	repairJob        = "repair"
 	scrubJob         = "scrub"
 	moveJob          = "move"
@@ -61,6 +62,10 @@ func (m *Manager) startJobs() {
 	}
 	if !o.DisableCleaner {
 		c := cleaner.New(o.Cleaner)
+		m.tasks.Repeat(task.Job{
+			Name: cleanerOffsetJob, Delay: task.Never, Interval: task.Never, Signal: m.cleaned,
+			Run: m.refreshOffsets(cleanerOffsetJob, checkpoint.CleanerFile),
+		})
 		m.tasks.Repeat(task.Job{Name: cleanerJob, Interval: task.Never, Run: func(ctx context.Context) { c.Run(ctx, cleanerSource{m}) }})
 	}
 }
@@ -126,10 +131,4 @@ func (s cleanerSource) Logs() []*log.Log {
 	return logs
 }
 
-func (s cleanerSource) Cleaned(l *log.Log) {
-	for _, p := range s.manager.list(nil) {
-		if p.log == l {
-			p.dir.report(cleanerJob, p.id, p.dir.stageOffsets(checkpoint.CleanerFile))
-		}
-	}
-}
+func (s cleanerSource) Cleaned(*log.Log) { s.manager.cleaned.Raise() }

@@ -50,7 +50,7 @@ type Manager struct {
 	failedDirs atomic.Int64
 	failed     chan struct{}
 
-	repairDue, moveDue, retentionDue task.Signal
+	repairDue, moveDue, retentionDue, cleaned task.Signal
 
 	// changing is held while partitions are loaded, created, deleted, reconfigured, or change directory.
 	changing sync.Mutex
@@ -82,7 +82,8 @@ func Open(options Options) (*Manager, error) {
 	options = options.withDefaults()
 	m := &Manager{
 		options: options, tasks: options.Tasks, cache: volume.NewCache(options.MaxOpenFiles), failed: make(chan struct{}),
-		repairDue: task.NewSignal(), moveDue: task.NewSignal(), retentionDue: task.NewSignal(), partitions: map[Partition]*partition{},
+		repairDue: task.NewSignal(), moveDue: task.NewSignal(), retentionDue: task.NewSignal(), cleaned: task.NewSignal(),
+		partitions: map[Partition]*partition{},
 	}
 	m.metrics = newMetrics(m)
 	if len(options.Dirs) == 0 {

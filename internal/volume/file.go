@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"time"
@@ -208,6 +209,15 @@ func (f *File) use(operation func(vfs.File) error) error {
 	return operation(descriptor)
 }
 
+// change is use for an operation that writes, so that a failure to open the file counts as the write's.
+func (f *File) change(operation func(vfs.File) error) error {
+	err := f.use(operation)
+	if errors.Is(err, fs.ErrClosed) {
+		return err
+	}
+	return f.dir.volume.judge(err)
+}
+
 // ReadAt implements io.ReaderAt.
 func (f *File) ReadAt(data []byte, offset int64) (n int, err error) {
 	err = f.use(func(d vfs.File) (err error) {
@@ -219,7 +229,7 @@ func (f *File) ReadAt(data []byte, offset int64) (n int, err error) {
 
 // WriteAt implements io.WriterAt.
 func (f *File) WriteAt(data []byte, offset int64) (n int, err error) {
-	err = f.use(func(d vfs.File) (err error) {
+	err = f.change(func(d vfs.File) (err error) {
 		defer f.MarkDirty()
 		n, err = d.WriteAt(data, offset)
 		return err
@@ -229,7 +239,7 @@ func (f *File) WriteAt(data []byte, offset int64) (n int, err error) {
 
 // Truncate is vfs.File.Truncate.
 func (f *File) Truncate(size int64) error {
-	return f.use(func(d vfs.File) error {
+	return f.change(func(d vfs.File) error {
 		defer f.MarkDirty()
 		return d.Truncate(size)
 	})
@@ -237,7 +247,7 @@ func (f *File) Truncate(size int64) error {
 
 // Allocate is vfs.File.Allocate, subject to Volume.Admit.
 func (f *File) Allocate(offset, length int64) error {
-	return f.use(func(d vfs.File) error { return d.Allocate(offset, length) })
+	return f.change(func(d vfs.File) error { return d.Allocate(offset, length) })
 }
 
 // SendTo is vfs.File.SendTo.
@@ -262,5 +272,5 @@ func (f *File) Sync() error {
 	if !f.isDirty() {
 		return nil
 	}
-	return f.use(func(d vfs.File) error { return f.cover(d.Sync) })
+	return f.change(func(d vfs.File) error { return f.cover(d.Sync) })
 }

@@ -46,7 +46,7 @@ func (v *Volume) Admit(sizeBytes int64) error {
 	}
 	usage, err := v.Usage(v.root)
 	if err != nil {
-		return v.judge(err)
+		return v.Fence(err) // If the root is gone, writes to open files would still seem to work.
 	}
 	margin := min(usage.TotalBytes/marginMaxShare, marginBaseBytes+marginPerPartitionBytes*v.space.partitions.Load())
 	free, err := v.replenish(usage.FreeBytes, margin)

@@ -142,8 +142,8 @@ func (v *Volume) Open(path string, mode vfs.Mode) (vfs.File, error) {
 	var err error
 	if mode == vfs.Create {
 		err = v.change(open)
-	} else {
-		err = open()
+	} else if err = open(); errors.Is(err, syscall.EROFS) {
+		err = v.Fence(err) // The kernel has met an error, and remounted the disk.
 	}
 	if err != nil {
 		return nil, err
