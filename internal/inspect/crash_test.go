@@ -117,9 +117,9 @@ func TestARunningBrokerDoesNotLookDamaged(t *testing.T) {
 // A repair that loses power can be run again, and has destroyed nothing.
 func TestRepairSurvivesAPowerCut(t *testing.T) {
 	eachDamage(t, func(t *testing.T, d damage, damaged func() *node) {
-		// With 2,000 seeds, the power fails at every change.
+		// From 2,000 seeds on, the power fails at every change.
 		stride := max(2000/int(*seeds), 1)
-		for changes := len(d.name) % stride; ; changes += stride {
+		for changes := len(d.name) * 3 % stride; ; changes += stride {
 			n := damaged()
 			before := originals(n)
 			killed := killAfter(n.disk, changes)

@@ -80,6 +80,8 @@ var anyDamage = []damage{
 	{"a missing segment", removingSegment(20), []string{"offsets 20 to 39 should follow"}, "20-39"},
 	{"a missing first segment", removingSegment(0), []string{"missing, and with it offsets 0 to 19"}, "0-19"},
 	{"damage in the active segment", flipping(log60, batchBytes+80), []string{"offsets 62 to 63"}, "62-63"},
+	{"a wrong epoch in the active segment", flipping(log60, batchBytes+13), []string{"within epoch 3"}, ""},
+	{"a wrong offset in the active segment", flipping(log60, batchBytes+5), []string{"but it lies at offset 62"}, ""},
 	{"damage without indexes", all(flipping(log20, 9), removing(ordersFile(20, ".index"), ordersFile(20, ".timeindex"))),
 		[]string{".index: the index is missing", ".timeindex: the index is missing", "offsets 20 to 21"}, "20-21"},
 

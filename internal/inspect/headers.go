@@ -55,7 +55,7 @@ func (h *headerCheck) visit(s *segmentCheck, b batch.Batch, position int64) {
 	}
 	expected := max(h.nextOffset, s.base)
 	h.nextOffset, h.last.position, h.last.expectedOffset = b.LastOffset()+1, position, expected
-	if b.Magic() < batch.CurrentMagic || !s.settled() {
+	if b.Magic() < batch.CurrentMagic || !s.isFinal(h.nextOffset) {
 		return
 	}
 	if b.BaseOffset() > expected && s.dense && h.firstGap < 0 {

@@ -167,12 +167,12 @@ func (d *logDir) isStale() bool {
 
 func (d *logDir) checkEntry(entry vfs.Entry) {
 	path := d.file(entry.Name)
-	_, role, _ := layout.ParseDirName(entry.Name)
+	_, live := livePartition(entry)
 	switch k, _ := kindOf(entry.Name); {
 	case entry.Name == layout.GuardDir:
 		d.findings.add(path, NotNeeded, "a broker is running, or did not stop cleanly; logs are checked with the journal laid over them")
 	case layout.IsForeignDir(entry.Name):
-	case isPartitionDir(entry) && role != layout.Live:
+	case isPartitionDir(entry) && !live:
 		d.findings.add(path, NotNeeded, "it is not served, and so not checked; give its path to check it")
 	case entry.IsDir && !isPartitionDir(entry):
 		d.findings.add(path, NotNeeded, "it is not a partition; Cordwood ignores it, and Kafka refuses to start")

@@ -15,6 +15,7 @@ import (
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/uuid"
+	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/segment"
 )
 
@@ -67,6 +68,10 @@ type expectation struct {
 	// unsettledFrom is in the first segment that recovery would scan, which may have a torn tail and
 	// stale indexes.
 	unsettledFrom int64
+	// described is the log as of the last checkpoint, if the snapshot has it. Below describedUntil, even an
+	// unsettled segment has its batches in its own file.
+	described      *layout.LogState
+	describedUntil int64
 	// dense says that the log was never compacted, so every offset has a batch.
 	dense   bool
 	history journal.History
@@ -74,8 +79,7 @@ type expectation struct {
 
 func listPartition(dir *logDir, path string) *partition {
 	p := &partition{dir: dir, path: path, listing: listing{names: map[string]bool{}, swapFrom: noLimit}}
-	id, role, _ := layout.ParseDirName(filepath.Base(path))
-	if role == layout.Live {
+	if id, ok := livePartition(vfs.Entry{Name: filepath.Base(path), IsDir: true}); ok {
 		p.id, p.stop = id, dir.stop
 	}
 	entries, err := dir.fs.List(path)
@@ -205,7 +209,7 @@ func (p *partition) expect() {
 		if err != nil {
 			p.add(p.dir.file(journal.SnapshotFiles[0]), 0, ByHand, "%s: %v", p.id, err)
 		}
-		incarnation, firstDirty = entry.Incarnation, state.FirstDirtyOffset
+		incarnation, firstDirty, p.described, p.describedUntil = entry.Incarnation, state.FirstDirtyOffset, &state, entry.NextOffset
 		p.exact, p.knownStart, p.start, p.synced, p.unsettledFrom = true, true, state.StartOffset, entry.NextOffset, state.BaseOffset
 	case p.incarnation != nil && p.stop != cleanStop:
 		p.exact, p.synced, p.unsettledFrom = true, p.incarnation.SyncedOffset, p.incarnation.SyncedOffset

@@ -123,7 +123,7 @@ func (r *repairer) salvage(d *logDir) error {
 	}
 	points := map[checkpoint.Partition]int64{}
 	for _, entry := range d.entries {
-		if _, role, _ := layout.ParseDirName(entry.Name); !isPartitionDir(entry) || role != layout.Live {
+		if _, live := livePartition(entry); !live {
 			continue
 		}
 		p := listPartition(d, d.file(entry.Name))

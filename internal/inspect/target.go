@@ -132,19 +132,15 @@ func resolve(fsys vfs.FS, path string) (target, error) {
 	case slices.ContainsFunc(entries, isPartitionDir):
 		return target{root: path}, nil
 	}
-	if t := partitionTarget(fsys, path, ""); t.isLogDir {
+	if t := partitionTarget(fsys, path, ""); t.isLogDir && isPartitionDir(vfs.Entry{Name: t.partition, IsDir: true}) {
 		return t, nil
 	}
 	return target{}, fmt.Errorf("%q holds neither partitions nor segments; give a data directory, a partition, or a file in one", path)
 }
 
 func partitionTarget(fsys vfs.FS, dir, file string) target {
-	t := target{root: filepath.Dir(dir), partition: filepath.Base(dir), file: file}
-	if isPartitionDir(vfs.Entry{Name: t.partition, IsDir: true}) {
-		entries, _ := fsys.List(t.root) // One that cannot be listed is no help.
-		t.isLogDir = slices.ContainsFunc(entries, marksLogDir)
-	}
-	return t
+	entries, _ := fsys.List(filepath.Dir(dir)) // One that cannot be listed is no help.
+	return target{root: filepath.Dir(dir), isLogDir: slices.ContainsFunc(entries, marksLogDir), partition: filepath.Base(dir), file: file}
 }
 
 func marksLogDir(e vfs.Entry) bool {
@@ -160,6 +156,12 @@ func marksPartition(e vfs.Entry) bool {
 func isPartitionDir(e vfs.Entry) bool {
 	_, _, ok := layout.ParseDirName(e.Name)
 	return e.IsDir && ok && !layout.IsForeignDir(e.Name)
+}
+
+// livePartition parses the name of a directory that a broker would serve.
+func livePartition(e vfs.Entry) (checkpoint.Partition, bool) {
+	id, role, _ := layout.ParseDirName(e.Name)
+	return id, isPartitionDir(e) && role == layout.Live
 }
 
 // concerns reports whether a finding is about what was asked for. The journal concerns every partition.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
@@ -110,7 +109,7 @@ func (v *verifier) partitionNames() (names []string) {
 		return nil
 	}
 	for _, entry := range v.dir.entries {
-		if _, role, _ := layout.ParseDirName(entry.Name); isPartitionDir(entry) && role == layout.Live && (v.only == nil || v.only[entry.Name]) {
+		if _, live := livePartition(entry); live && (v.only == nil || v.only[entry.Name]) {
 			names = append(names, entry.Name)
 		}
 	}

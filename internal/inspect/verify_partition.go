@@ -30,7 +30,7 @@ func (p *partition) check() {
 	p.headers.finish()
 	p.checkSnapshots()
 	p.remark()
-	p.history, p.headers, p.names = journal.History{}, headerCheck{}, nil // The rest is kept for Repair.
+	p.history, p.described, p.headers, p.names = journal.History{}, nil, headerCheck{}, nil // The rest is kept for Repair.
 }
 
 // wants reports whether the segment with the given number has to be read.
@@ -60,6 +60,9 @@ func (p *partition) readEpochs() []checkpoint.Epoch {
 	epochs, err := parseFile(p.dir.fs, path, checkpoint.ParseEpochs)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		p.add(path, 0, unlessUnreadable(reopenLog, err), "%v", err)
+	}
+	if p.described != nil {
+		return p.described.Epochs
 	}
 	return epochs
 }

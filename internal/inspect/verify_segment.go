@@ -37,6 +37,11 @@ func indexesPath(dir string, base int64) string {
 
 func (s *segmentCheck) settled() bool { return s.limit <= s.unsettledFrom && s.base < s.unsettledFrom }
 
+// isFinal reports whether recovery leaves the segment as it is, up to an offset.
+func (s *segmentCheck) isFinal(nextOffset int64) bool {
+	return s.settled() || nextOffset <= s.describedUntil
+}
+
 func (s *segmentCheck) swapping() bool { return s.limit > s.swapFrom }
 
 // run returns an error only if the segment cannot be read.
@@ -232,7 +237,7 @@ func (s *segmentCheck) reportDamage(damage *scan.DamageError, until, resumeOffse
 	first := s.nextOffset
 	s.damaged, s.nextOffset = true, resumeOffset
 	s.headers.skipTo(resumeOffset)
-	if s.settled() && s.reportMisplaced(damage.Position, until, first, resumeOffset) {
+	if s.isFinal(resumeOffset) && s.reportMisplaced(damage.Position, until, first, resumeOffset) {
 		return
 	}
 	cost := "no offsets are missing"
