@@ -75,7 +75,7 @@ func TestEveryTruncationOfEveryRequestIsRefusedAndChangesNothing(t *testing.T) {
 	of := c.newTopic(1)
 	for _, request := range samples(c, of) {
 		eachServedVersion(c, request, func(version int16, body []byte) {
-			for length := range len(body) {
+			for length := range body {
 				if _, err := s.handle(request.Key(), version, body[:length:length]); err == nil {
 					t.Fatalf("%s v%d was answered after %d of its %d bytes", kmsg.NameForKey(request.Key()), version, length, len(body))
 				}
@@ -159,14 +159,13 @@ func TestBadRequestClosesOnlyItsConnection(t *testing.T) {
 
 // FuzzRequests requires that any body is either refused or given an answer that a client can read.
 func FuzzRequests(f *testing.F) {
-	seeding := start(f, nil).dial()
-	for _, request := range samples(seeding, topic{name: "fuzzed"}) {
-		eachServedVersion(seeding, request, func(version int16, body []byte) { f.Add(request.Key(), version, body) })
+	// One broker serves every input, for speed. Its fetches are too small for sendfile, so a reply is all bytes.
+	s := start(f, settings{"log.dirs": "/first,/second", "fetch.max.bytes": "1024"})
+	c := s.dial()
+	for _, request := range samples(c, topic{"fuzzed", c.createTopics(creation("fuzzed", 1))[0].TopicID}) {
+		eachServedVersion(c, request, func(version int16, body []byte) { f.Add(request.Key(), version, body) })
 	}
 	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		s := start(t, twoDirs)
-		c := s.dial()
-		c.append(topic{id: c.createTopics(creation("fuzzed", 1))[0].TopicID}, 0, pair("value"))
 		reply, err := s.handle(key, version, slices.Clone(body))
 		if err != nil {
 			return

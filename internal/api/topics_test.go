@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -145,7 +146,7 @@ func TestErrorMessagesAreBoundedWhateverTheyQuote(t *testing.T) {
 	c := start(t, nil).dial().at(kmsg.CreateTopics, 4)
 	hostile := strings.Repeat("\x00\xff", 15_000)
 	for _, answer := range c.createTopics(creation(hostile, 1), creation("a", 1, hostile+"=1"), creation("b", 1, "retention.ms="+hostile)) {
-		if message := *answer.ErrorMessage; len(message) > 1000 || strings.ContainsAny(message, "\x00\xff") {
+		if message := *answer.ErrorMessage; len(message) > 1000 || strings.Contains(message, "\x00") || !utf8.ValidString(message) {
 			t.Errorf("got a message of %d bytes: %.100q", len(message), message)
 		}
 	}

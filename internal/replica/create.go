@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// UseDefault, as a count of partitions or replicas, stands for the broker's setting.
+	// UseDefault stands for the broker's setting, as a count of partitions or replicas.
 	UseDefault = -1
 	// MaxNewPartitions bounds the partitions that one call creates, as in Kafka.
 	MaxNewPartitions = 10_000

@@ -17,10 +17,10 @@ import (
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
-func (n *node) expectRecords(name string, want ...int64) {
+func (n *node) expectRecords(want ...int64) {
 	n.t.Helper()
-	if got := n.records(name); !slices.Equal(got, want) {
-		n.t.Fatalf("the partitions of %s have %v records, want %v", name, got, want)
+	if got := n.records("topic"); !slices.Equal(got, want) {
+		n.t.Fatalf("the topic's partitions have %v records, want %v", got, want)
 	}
 }
 
@@ -46,9 +46,9 @@ func TestPartitionWhoseDirectoryIsGoneStaysOfflineUntilItsTopicIsDeleted(t *test
 		t.Errorf("the leaders are %v", leaders)
 	}
 	must(t, n.grow("topic", 3))
-	n.expectRecords("topic", 1, -1, 0)
+	n.expectRecords(1, -1, 0)
 	must(t, errors.Join(n.remove("topic"), n.create("topic", 2)))
-	n.expectRecords("topic", 0, 0)
+	n.expectRecords(0, 0)
 }
 
 func TestPartitionsWithoutMetadataStopTheStartAndAreLeftAlone(t *testing.T) {
@@ -81,7 +81,7 @@ func TestDirectoryWithoutARecordOfItsDeletionIsSetAsideNotRemoved(t *testing.T) 
 		t.Fatalf("the directories are %v", dirs)
 	}
 	must(t, n.create("topic", 1))
-	n.expectRecords("topic", 0)
+	n.expectRecords(0)
 }
 
 func TestTopicDeletedWhileADirectoryIsOfflineStaysDeletedWhenItReturns(t *testing.T) {
@@ -94,7 +94,7 @@ func TestTopicDeletedWhileADirectoryIsOfflineStaysDeletedWhenItReturns(t *testin
 	must(t, errors.Join(n.remove("topic"), n.create("topic", 2), n.write("topic", 0), n.write("topic", 1), n.write("topic", 1)))
 
 	n = boot(t, n.disk.PowerCut())
-	n.expectRecords("topic", 1, 2)
+	n.expectRecords(1, 2)
 	if dirs := n.dirs("topic"); !slices.Equal(dirs, []string{"/first/topic-0", "/first/topic-1"}) {
 		t.Errorf("the directories are %v", dirs)
 	}
@@ -111,10 +111,10 @@ func TestTopicWhoseDirectoriesCannotBeMadeIsTakenBack(t *testing.T) {
 	if err := n.create("topic", 4); !vfs.IsFull(err) || len(n.dirs("topic")) > 0 {
 		t.Fatalf("got %v, and the directories are %v", err, n.dirs("topic"))
 	}
-	n.expectRecords("topic")
+	n.expectRecords()
 	n.disk.SetHook(nil)
 	must(t, n.create("topic", 4))
-	n.expectRecords("topic", 0, 0, 0, 0)
+	n.expectRecords(0, 0, 0, 0)
 }
 
 func TestAddedPartitionsThatCannotBeMadeComeOnlineOnceThereIsRoom(t *testing.T) {
@@ -125,10 +125,10 @@ func TestAddedPartitionsThatCannotBeMadeComeOnlineOnceThereIsRoom(t *testing.T) 
 		t.Fatalf("got %v", err)
 	}
 	n.leaders("topic")
-	n.expectRecords("topic", 1, -1, -1)
+	n.expectRecords(1, -1, -1)
 	n.disk.SetHook(nil)
 	n.leaders("topic")
-	n.expectRecords("topic", 1, 0, 0)
+	n.expectRecords(1, 0, 0)
 }
 
 func TestDefaultsThatContradictATopicsOwnSettingsAreRefused(t *testing.T) {
