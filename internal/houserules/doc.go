@@ -1,0 +1,2 @@
+// Package houserules holds the tests that keep the source in shape. It has no other code.
+package houserules

@@ -1,0 +1,112 @@
+package houserules
+
+import (
+	"bytes"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const (
+	module       = "github.com/cordwood/cordwood/"
+	maxFileLines = 500
+)
+
+var root = os.DirFS("../..")
+
+// layers lists the product's packages. Each may import only those after it.
+var layers = []string{
+	"cmd/broker", "internal/cli", "internal/inspect", "broker", "internal/console", "internal/api", "internal/replica",
+	"internal/metadata", "internal/wire", "internal/config", "logmanager", "cleaner", "log", "segment", "internal/producer",
+	"internal/layout", "index", "checkpoint", "internal/journal", "internal/scan", "internal/batch", "internal/volume",
+	"internal/vfs", "internal/task", "internal/uuid", "internal/version",
+}
+
+// harnesses serve tests, so they may import anything and the product may not import them.
+var harnesses = []string{"interop", "internal/e2e", "internal/houserules", "internal/simulation", "internal/vfs/crashfs"}
+
+func isHarness(dir string) bool {
+	return slices.ContainsFunc(harnesses, func(h string) bool { return dir == h || strings.HasPrefix(dir, h+"/") })
+}
+
+func eachFile(t *testing.T, suffix string, visit func(name string, contents []byte)) {
+	t.Helper()
+	count := 0
+	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && slices.Contains([]string{".git", "data", "testdata"}, entry.Name()) {
+			return fs.SkipDir
+		}
+		if err != nil || entry.IsDir() || !strings.HasSuffix(name, suffix) {
+			return err
+		}
+		contents, err := fs.ReadFile(root, name)
+		visit(name, contents)
+		count++
+		return err
+	})
+	if err != nil || count == 0 {
+		t.Fatalf("found %d files: %v", count, err)
+	}
+}
+
+func TestImportsPointDownAndOnlyVFSTouchesTheDisk(t *testing.T) {
+	storage := layers[slices.Index(layers, "internal/metadata"):slices.Index(layers, "internal/vfs")]
+	eachFile(t, ".go", func(name string, source []byte) {
+		dir := path.Dir(name)
+		if isHarness(dir) || strings.HasSuffix(name, "_test.go") {
+			return
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
+		layer := slices.Index(layers, dir)
+		if err != nil || layer < 0 {
+			t.Fatalf("%s has no place in the layers, or does not parse: %v", name, err)
+		}
+		for _, spec := range file.Imports {
+			imported, _ := strconv.Unquote(spec.Path.Value)
+			if ours, ok := strings.CutPrefix(imported, module); ok && slices.Index(layers, ours) <= layer {
+				t.Errorf("%s imports %s, which is not below it", name, ours)
+			}
+			if imported == "os" && slices.Contains(storage, dir) && dir != "internal/config" && dir != "internal/wire" {
+				t.Errorf("%s imports os; use internal/vfs, so that crash tests see it", name)
+			}
+		}
+	})
+}
+
+func TestFilesStayShort(t *testing.T) {
+	eachFile(t, ".go", func(name string, source []byte) {
+		if lines := bytes.Count(source, []byte("\n")); lines > maxFileLines {
+			t.Errorf("%s has %d lines; split it by concept", name, lines)
+		}
+	})
+}
+
+func TestEveryPublicPackageHasAnExample(t *testing.T) {
+	examples := map[string]bool{}
+	eachFile(t, "_test.go", func(name string, source []byte) {
+		examples[path.Dir(name)] = examples[path.Dir(name)] || bytes.Contains(source, []byte("\t// Output:"))
+	})
+	for _, dir := range layers {
+		if !strings.Contains(dir, "/") && !examples[dir] {
+			t.Errorf("%s has no runnable example", dir)
+		}
+	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	eachFile(t, ".md", func(name string, text []byte) {
+		for _, match := range link.FindAllSubmatch(text, -1) {
+			if _, err := fs.Stat(root, path.Join(path.Dir(name), string(match[1]))); err != nil {
+				t.Errorf("%s: %v", name, err)
+			}
+		}
+	})
+}
