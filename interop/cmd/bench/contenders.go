@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
@@ -36,8 +35,6 @@ var (
 		cordwoodPageCache: {"durability": "page-cache"},
 		kafkaFlush:        {"flush.messages": "1"},
 	}
-	// promptRemoval keeps one round's files from being deleted during another's.
-	promptRemoval = []string{"log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=200"}
 )
 
 func (c contender) String() string {
@@ -66,7 +63,7 @@ func (b *bench) inTurn(among []contender, measure func(c contender, round int) e
 }
 
 // withBroker lends a broker that has never been started, and removes all trace of it afterwards.
-func (b *bench) withBroker(c contender, kafkaSettings []string, use func(*server.Server) error) (err error) {
+func (b *bench) withBroker(c contender, settings []string, use func(*server.Server) error) (err error) {
 	home, err := os.MkdirTemp(b.work, "broker-")
 	if err != nil {
 		return err
@@ -74,9 +71,9 @@ func (b *bench) withBroker(c contender, kafkaSettings []string, use func(*server
 	defer func() { err = errors.Join(err, os.RemoveAll(home)) }()
 	var broker *server.Server
 	if dir := filepath.Join(home, "data"); c.product() == cordwoodDefault {
-		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), promptRemoval...)
+		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), settings...)
 	} else {
-		broker, err = b.apache.Broker(kafka.Options{Dir: dir, WorkDir: home, Settings: slices.Concat(promptRemoval, kafkaSettings)})
+		broker, err = b.apache.Broker(kafka.Options{Dir: dir, WorkDir: home, Settings: settings})
 	}
 	if err != nil {
 		return err

@@ -15,11 +15,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordwood/cordwood/internal/e2e/server"
 )
 
 const (
 	pageBytes    = 4096
 	syncedWrites = 500
+	quietWindow  = 200 * time.Millisecond
+	maxQuietWait = 5 * time.Second
 )
 
 var fileSystems = map[int64]string{unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "XFS", unix.BTRFS_SUPER_MAGIC: "Btrfs"}
@@ -43,9 +47,30 @@ func (b *bench) checkDisk() error {
 	return nil
 }
 
-// settle gives each round the same start: nothing dirty, and as much memory freshly used as the round can
-// write, up to a quarter of the machine's.
-func (b *bench) settle() error {
+// awaitQuiet lets the brokers finish compiling and tidying up, so that neither is timed on the other's
+// work. It gives up on one that is never idle.
+func awaitQuiet(brokers ...*server.Server) error {
+	previous := -quietWindow
+	for began := time.Now(); time.Since(began) < maxQuietWait; time.Sleep(quietWindow) {
+		var total time.Duration
+		for _, broker := range brokers {
+			used, err := broker.CPU()
+			if err != nil {
+				return err
+			}
+			total += used
+		}
+		if total-previous < quietWindow/10 {
+			break
+		}
+		previous = total
+	}
+	return nil
+}
+
+// settle gives each round the same start: nothing dirty, and touchBytes of memory freshly used, up to a
+// quarter of the machine's.
+func (b *bench) settle(touchBytes int64) error {
 	dir, err := os.Open(b.work)
 	if err != nil {
 		return err
@@ -55,7 +80,7 @@ func (b *bench) settle() error {
 		return err
 	}
 	runtime.GC()
-	sizeBytes := min(b.roundBytes(), memoryBytes(system)/4)
+	sizeBytes := min(touchBytes, memoryBytes(system)/4)
 	memory, err := unix.Mmap(-1, 0, int(sizeBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
@@ -73,7 +98,7 @@ func (b *bench) describeMachine() (string, error) {
 		stat   unix.Statfs_t
 	)
 	cpuInfo, err := os.ReadFile("/proc/cpuinfo")
-	if err := errors.Join(err, unix.Sysinfo(&system), unix.Uname(&name), unix.Statfs(b.work, &stat), b.settle()); err != nil {
+	if err := errors.Join(err, unix.Sysinfo(&system), unix.Uname(&name), unix.Statfs(b.work, &stat), b.settle(b.lightBytes())); err != nil {
 		return "", err
 	}
 	processor := runtime.GOARCH
@@ -84,7 +109,7 @@ func (b *bench) describeMachine() (string, error) {
 	if !known {
 		fileSystem = fmt.Sprintf("file system type %#x", stat.Type)
 	}
-	sizeBytes := min(gibibyte, b.roundBytes())
+	sizeBytes := b.lightBytes()
 	diskRate, syncedWrite, diskErr := measureDisk(filepath.Join(b.work, "probe"), sizeBytes)
 	loopbackRate, loopbackErr := measureLoopback(sizeBytes)
 	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, %s, %s.\n"+

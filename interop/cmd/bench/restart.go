@@ -26,7 +26,7 @@ func (b *bench) measureStart() error {
 	}
 	return b.inTurn(defaults, func(c contender, _ int) error {
 		return b.withBroker(c, nil, func(broker *server.Server) error {
-			if err := b.settle(); err != nil {
+			if err := b.settle(b.lightBytes()); err != nil {
 				return err
 			}
 			began := time.Now()
@@ -51,7 +51,8 @@ func (b *bench) measureRestart() error {
 		return nil
 	}
 	return b.inTurn(defaults, func(c contender, round int) error {
-		return b.withBroker(c, kafka.QuickRejoin, func(broker *server.Server) error {
+		settings := [contenders][]string{kafkaDefault: kafka.QuickRejoin}
+		return b.withBroker(c, settings[c], func(broker *server.Server) error {
 			if err := broker.Start(); err != nil {
 				return err
 			}
@@ -84,7 +85,7 @@ func (b *bench) measureRestart() error {
 // fillAndRestart neither waits nor syncs between the kill and the launch. A real restart does not either.
 func (b *bench) fillAndRestart(p *producers, totalBytes int64) (time.Duration, error) {
 	defer p.lanes.close()
-	if err := errors.Join(b.settle(), p.fill(totalBytes)); err != nil {
+	if err := errors.Join(b.ctx.Err(), p.fill(totalBytes)); err != nil {
 		return 0, err
 	}
 	ends, err := p.ends()

@@ -12,11 +12,16 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/server"
 )
 
+// promptRemoval keeps one round's files from being deleted during another's.
+var promptRemoval = []string{"log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=200"}
+
 // load is traffic that a running broker is timed on.
 type load struct {
 	name       string
 	partitions int32
 	among      []contender
+	// fillsCache says that the timed part writes much to the page cache.
+	fillsCache bool
 	// prepare does what is not to be timed, and returns the rest.
 	prepare func(t topic, maxBytes int64) (trial, error)
 }
@@ -36,11 +41,11 @@ type outcome struct {
 }
 
 var loads = []load{
-	{"small", small.partitions, everyone, small.prepare},
-	{"wide", wide.partitions, everyone, wide.prepare},
-	{"stream", stream.partitions, everyone, stream.prepare},
-	{"fetch", stream.partitions, defaults, prepareFetch},
-	{"latency", 1, everyone, prepareLatency},
+	{"small", small.partitions, everyone, true, small.prepare},
+	{"wide", wide.partitions, everyone, true, wide.prepare},
+	{"stream", stream.partitions, everyone, true, stream.prepare},
+	{"fetch", stream.partitions, defaults, false, prepareFetch},
+	{"latency", 1, everyone, false, prepareLatency},
 }
 
 // measureTraffic keeps one process of each product for all the loads, so that the JVM stays warm.
@@ -49,13 +54,16 @@ func (b *bench) measureTraffic() error {
 	if len(wanted) == 0 {
 		return nil
 	}
-	return b.withBroker(cordwoodDefault, nil, func(cordwood *server.Server) error {
-		return b.withBroker(kafkaDefault, nil, func(apache *server.Server) error {
+	return b.withBroker(cordwoodDefault, promptRemoval, func(cordwood *server.Server) error {
+		return b.withBroker(kafkaDefault, promptRemoval, func(apache *server.Server) error {
 			if err := errors.Join(cordwood.Start(), apache.Start()); err != nil {
 				return err
 			}
 			brokers := map[contender]*server.Server{cordwoodDefault: cordwood, kafkaDefault: apache}
-			for _, l := range wanted {
+			for i, l := range wanted {
+				if err := b.warm(l, brokers, i == 0); err != nil {
+					return fmt.Errorf("%s: %w", l.name, err)
+				}
 				if err := b.measureLoad(l, brokers); err != nil {
 					return fmt.Errorf("%s: %w", l.name, err)
 				}
@@ -72,10 +80,15 @@ func (b *bench) measureTraffic() error {
 	})
 }
 
-func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error {
+// warm gives Kafka's compiler time, and twice as much for the first load. Cordwood gets one round.
+func (b *bench) warm(l load, brokers map[contender]*server.Server, first bool) error {
+	times := [contenders]time.Duration{cordwoodDefault: b.duration, kafkaDefault: b.warmUp}
+	if first {
+		times[kafkaDefault] *= 2
+	}
 	for _, c := range defaults {
 		log.Printf("%s: warming up %v", l.name, c)
-		for left := b.warmUp; left > 0; {
+		for left := times[c]; left > 0; {
 			o, err := b.round(l, brokers[c], c, left, b.ctx.Err)
 			if err != nil {
 				return fmt.Errorf("%v: %w", c, err)
@@ -83,8 +96,19 @@ func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error 
 			left -= o.elapsed
 		}
 	}
+	return nil
+}
+
+func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error {
+	touchBytes := b.lightBytes()
+	if l.fillsCache {
+		touchBytes = b.roundBytes()
+	}
+	settle := func() error {
+		return errors.Join(awaitQuiet(brokers[cordwoodDefault], brokers[kafkaDefault]), b.settle(touchBytes))
+	}
 	return b.inTurn(l.among, func(c contender, _ int) error {
-		o, err := b.round(l, brokers[c.product()], c, b.duration, b.settle)
+		o, err := b.round(l, brokers[c.product()], c, b.duration, settle)
 		if err != nil {
 			return err
 		}
