@@ -58,7 +58,7 @@ func parseTable(data []byte, columns int, row func(fields []string) error) error
 		line++
 		// Without this, a file cut off within its last number would give a wrong offset.
 		if !strings.HasSuffix(text, "\n") {
-			return malformed(line, errors.New("the line has no end"))
+			return malformed(line, errors.New("the line has no newline at its end, so the file may be cut short"))
 		}
 		var err error
 		switch text = strings.TrimSpace(text); {

@@ -23,5 +23,5 @@ func Example() {
 	// 2
 	// audit 0 42
 	// orders 3 1500
-	// malformed checkpoint file: line 3: the line has no end
+	// malformed checkpoint file: line 3: the line has no newline at its end, so the file may be cut short
 }
