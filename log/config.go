@@ -7,7 +7,7 @@ import (
 	"github.com/cordwood/cordwood/internal/batch"
 )
 
-// Forever, as an age or a lag, means no limit.
+// Forever is the age or lag that means no limit.
 const Forever time.Duration = math.MaxInt64
 
 // Durability says where a record must be before it is acknowledged or shown to a reader.

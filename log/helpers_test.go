@@ -282,3 +282,11 @@ func wantEqual[T comparable](t *testing.T, what string, got, want T) {
 		t.Fatalf("%s is %+v, want %+v", what, got, want)
 	}
 }
+
+// seeds returns how many seeded power cuts to try at each step of an action.
+func seeds(count uint64) uint64 {
+	if testing.Short() {
+		return 0
+	}
+	return count
+}

@@ -51,7 +51,7 @@ func TestKafka9892AProducerSnapshotIsSynced(t *testing.T) {
 
 func TestKafka16541TheEpochFileIsSyncedBeforeItsRename(t *testing.T) {
 	var f *fixture
-	for after := range crashfs.EveryCrash(8, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(8), func(disk *crashfs.FS) func() {
 		f = fixtureOn(t, disk, nil)
 		f.must(errors.Join(f.BeginEpoch(1), f.Sync(), f.BeginEpoch(2)))
 		return func() { _ = f.Sync() }
@@ -119,7 +119,7 @@ func TestKafka6264ASegmentWhoseOffsetsOverflowIsSplitThroughAnyCrash(t *testing.
 	offsets := []int64{0, 1, math.MaxInt32 + 1, math.MaxInt32 + 2, 3 * math.MaxInt32}
 	for _, sealed := range []bool{true, false} {
 		var f *fixture
-		for after := range crashfs.EveryCrash(3, func(disk *crashfs.FS) func() {
+		for after := range crashfs.EveryCrash(seeds(3), func(disk *crashfs.FS) func() {
 			f = fixtureOn(t, disk, nil)
 			var data []byte
 			for _, offset := range offsets {

@@ -14,7 +14,7 @@ import (
 func TestEveryCrashKeepsWhatWasCommittedAndMakesWhatItFindsDurable(t *testing.T) {
 	var f *fixture
 	var committed int64
-	for after := range crashfs.EveryCrash(4, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(4), func(disk *crashfs.FS) func() {
 		f, committed = fixtureOn(t, disk, func(c *log.Config) { c.SegmentBytes, c.IndexIntervalBytes = 8*batchBytes, 0 }), 0
 		return func() {
 			for i := range 20 {
@@ -184,7 +184,7 @@ func TestTruncation(t *testing.T) {
 func TestACrashDuringATruncationLeavesAnEndBetweenTheOldAndTheNew(t *testing.T) {
 	for _, offset := range []int64{1, 3, 4} { // Below the start, at a base offset, and inside a segment.
 		var f *fixture
-		for after := range crashfs.EveryCrash(6, func(disk *crashfs.FS) func() {
+		for after := range crashfs.EveryCrash(seeds(6), func(disk *crashfs.FS) func() {
 			f = fixtureOn(t, disk, nil)
 			f.fillSegments(3, 3, 3)
 			f.fill(3)
@@ -205,7 +205,7 @@ func TestACrashDuringATruncationLeavesAnEndBetweenTheOldAndTheNew(t *testing.T) 
 func TestABatchAfterALongGapSurvivesEveryCrashOnceCommitted(t *testing.T) {
 	const far = 1 << 40
 	var f *fixture
-	for after := range crashfs.EveryCrash(4, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(4), func(disk *crashfs.FS) func() {
 		f = fixtureOn(t, disk, nil)
 		f.fill(2)
 		fields := batch.Plain()

@@ -102,7 +102,7 @@ func TestTheDamagedBytesSurviveEveryCrashOfARepair(t *testing.T) {
 		h := harms[name]
 		var f *fixture
 		var damaged []byte
-		for after := range crashfs.EveryCrash(3, func(disk *crashfs.FS) func() {
+		for after := range crashfs.EveryCrash(seeds(3), func(disk *crashfs.FS) func() {
 			f = newHarmed(t, disk, false, h.do)
 			damaged = f.readFile(path(h.first/5*5, ".log"))[h.first%5*batchBytes:][:batchBytes]
 			return func() {

@@ -110,7 +110,7 @@ func TestOffsetsBelowADurableStartAreNotReusedEvenIfTheirRecordsWereNotDurable(t
 
 func TestACrashDuringRetentionLeavesNoHole(t *testing.T) {
 	var f *fixture
-	for after := range crashfs.EveryCrash(6, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(6), func(disk *crashfs.FS) func() {
 		f = fixtureOn(t, disk, func(c *log.Config) {
 			c.RetentionBytes, c.Durability, c.FileDeleteDelay = 2*batchBytes, log.DurabilityPageCache, 0
 		})

@@ -104,7 +104,7 @@ func TestACrashAtEachStepOfASwapLeavesTheOldSegmentsOrTheNew(t *testing.T) {
 	for name, bases := range swapShapes {
 		t.Run(name, func(t *testing.T) {
 			var c swapCase
-			for after := range crashfs.EveryCrash(8, func(disk *crashfs.FS) func() {
+			for after := range crashfs.EveryCrash(seeds(8), func(disk *crashfs.FS) func() {
 				c = newSwapCase(t, disk)
 				return func() { _ = thin(c.rewrite, c.rewrite.Segments(), bases, dropped...) }
 			}) {
@@ -125,7 +125,7 @@ func TestACrashAtEachStepOfFinishingASwap(t *testing.T) {
 		{"04.log", ".deleted"}, {"00.log.swap", ".log"}, {"05.index.swap", ".index"},
 	} {
 		var c swapCase
-		for after := range crashfs.EveryCrash(5, func(disk *crashfs.FS) func() {
+		for after := range crashfs.EveryCrash(seeds(5), func(disk *crashfs.FS) func() {
 			c = newSwapCase(t, disk)
 			committed := false
 			disk.SetHook(func(op crashfs.Op) error {
@@ -148,7 +148,7 @@ func TestACrashAtEachStepOfFinishingASwap(t *testing.T) {
 
 func TestASwapIsDurableBeforeALowerOneBegins(t *testing.T) {
 	var c swapCase
-	for after := range crashfs.EveryCrash(16, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(16), func(disk *crashfs.FS) func() {
 		c = newSwapCase(t, disk)
 		c.must(thin(c.rewrite, c.rewrite.Segments()[2:], []int64{8}, 9))
 		return func() { _, _ = c.rewrite.Create(0) }

@@ -330,3 +330,11 @@ func eventually(t *testing.T, what string, done func() bool) {
 		}
 	}
 }
+
+// seeds returns how many seeded power cuts to try at each step of an action.
+func seeds(count uint64) uint64 {
+	if testing.Short() {
+		return 0
+	}
+	return count
+}

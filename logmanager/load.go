@@ -69,10 +69,10 @@ func (m *Manager) surveyAll(catalog Catalog) (surveys []*survey, _ error) {
 	all := make([]*survey, len(m.dirs))
 	err := m.tasks.Each(len(m.dirs), len(m.dirs), func(i int) (err error) {
 		d := m.dirs[i]
-		if d.volume.Err() != nil {
-			return nil
+		if d.volume.Err() == nil {
+			all[i], err = d.survey()
 		}
-		if all[i], err = d.survey(); err == nil {
+		if err == nil {
 			return nil
 		}
 		if len(m.dirs) == 1 || errors.Is(err, journal.ErrNewerFormat) || errors.Is(err, layout.ErrNewerScrub) {

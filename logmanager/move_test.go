@@ -64,7 +64,7 @@ func TestAPartitionIsServedWhileItMoves(t *testing.T) {
 func TestEveryCrashOfAMoveLeavesOneWholePartition(t *testing.T) {
 	var f *fixture
 	var acknowledged int64
-	for after := range crashfs.EveryCrash(3, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(3), func(disk *crashfs.FS) func() {
 		f, acknowledged = newMovable(t, disk), 5
 		return func() {
 			f.must(f.Move(p0, "/b"))

@@ -168,7 +168,7 @@ func TestAWaiterFailsWhenTheLeaderEpochChanges(t *testing.T) {
 
 func TestKafkaIsKeptOffADirectoryForAsLongAsItHasAJournal(t *testing.T) {
 	var f *fixture
-	for after := range crashfs.EveryCrash(6, func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(6), func(disk *crashfs.FS) func() {
 		f = fixtureOn(t, disk, "/a").warmUp()
 		f.produce(p0, 3)
 		return func() {

@@ -43,6 +43,9 @@ func TestNothingAcknowledgedOrReadIsLostMovedOrDoubled(t *testing.T) {
 		return
 	}
 	seeds := uint64(*crashesFlag+crashesPerSeed-1) / crashesPerSeed
+	if testing.Short() {
+		seeds = min(seeds, 10)
+	}
 	var next, records atomic.Uint64
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {

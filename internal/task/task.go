@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// Never, as a delay or an interval, leaves a job to its Signal.
+// Never is the delay or interval that leaves a job to its Signal.
 const Never time.Duration = math.MaxInt64
 
 // Signal asks for a job to run soon. Requests that come before it does so count as one.
