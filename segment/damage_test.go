@@ -62,7 +62,7 @@ func TestBatchesAroundDamageStayReadableFromEveryOffset(t *testing.T) {
 	}
 	flips := map[string]flip{
 		"record": {100, 1}, "length": {11, 4}, "huge length": {9, 1}, "magic": {16, 2}, "last offset delta": {26, 1},
-		"base offset, high bit": {5, 1}, "base offset, bit 0": {7, 1}, "base offset, bit 1": {7, 2},
+		"base offset, too far to index": {1, 1}, "base offset, high bit": {5, 1}, "base offset, bit 0": {7, 1}, "base offset, bit 1": {7, 2},
 		"base offset, bit 2": {7, 4}, "base offset, bit 3": {7, 8},
 	}
 	for name, f := range flips {
@@ -189,9 +189,6 @@ func FuzzFiles(f *testing.F) {
 			m.setFile(extension, contents)
 		}
 		s := m.open()
-		if _, err := s.Info(); errors.Is(err, segment.ErrOffsetOverflow) {
-			return
-		}
 		if got, _ := read(t, s, from(offset)); len(got) > 0 && batch.Batch(got).LastOffset() < offset {
 			t.Fatalf("a read from %d starts at %d", offset, batch.Batch(got).BaseOffset())
 		}

@@ -248,13 +248,13 @@ func (s *Segment) Rename(suffix string) error {
 	for i, extension := range indexExtensions {
 		var err error
 		newName := FileName(s.baseOffset, extension) + suffix
-		if file := x.file(i); file != nil {
-			if i == txnFile && suffix == "" {
-				// Beside a .log.swap file it would pass for the old segment's, and nothing would miss it.
-				if err := s.dir.Sync(); err != nil {
-					return err
-				}
+		if i == txnFile && suffix == "" && s.mayHaveAborts() {
+			// Beside a .log.swap file it would pass for the old segment's, and nothing would miss it.
+			if err := s.dir.Sync(); err != nil {
+				return err
 			}
+		}
+		if file := x.file(i); file != nil {
 			err = file.Rename(newName)
 		} else if extension != TxnIndexExtension || s.mayHaveAborts() {
 			err = s.dir.Rename(s.fileName(extension), newName)

@@ -252,6 +252,31 @@ func TestRenameAndRemoveCoverEveryFile(t *testing.T) {
 	}
 }
 
+func TestTransactionIndexNeverLosesItsSuffixBeforeTheBatchesDo(t *testing.T) {
+	for seed := range uint64(60) {
+		m := newMachine(t, seed)
+		m.options.Suffix = ".swap"
+		s := m.create(0)
+		txn := appendAborted(t, s, 0)
+		m.finish(s)
+		if s = m.open(); seed%2 == 0 {
+			checkAborted(t, s, 0, txn)
+		}
+		must(t, s.Rename(""))
+		if m.boot(m.disk.PowerCut()); slices.Contains(m.names(), ".txnindex") && slices.Contains(m.names(), ".log.swap") {
+			t.Fatalf("seed %d: the power cut left %v", seed, m.names())
+		}
+	}
+}
+
+func TestSyncBatchesMakesThemDurable(t *testing.T) {
+	m := newMachine(t, 1)
+	must(t, m.create(5).SyncBatches())
+	if m.boot(m.disk.PowerCutLosingAll()); !bytes.Equal(m.file(".log"), span(0, 5)) {
+		t.Fatalf("%d bytes are left", len(m.file(".log")))
+	}
+}
+
 func TestRemovedSegmentIsClosedRatherThanSuspect(t *testing.T) {
 	m := newMachine(t, 1)
 	m.store(4)

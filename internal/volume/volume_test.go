@@ -203,6 +203,20 @@ func TestReserveCoversWritesOnADiskThatAnotherProgramFilled(t *testing.T) {
 	}
 }
 
+func TestReserveThatAPowerCutLeavesAtFullLengthHoldsItsSpace(t *testing.T) {
+	for seed := range uint64(60) {
+		disk := crashfs.New(seed)
+		disk.SetCapacity(diskBytes)
+		must(t, volume.New(root, volume.Options{FS: disk, Reserve: true}).Admit(0))
+		disk = disk.PowerCut()
+		usage, err := disk.Usage(root)
+		must(t, err)
+		if reserve, _ := disk.Stat(root + volume.ReserveFile); reserve.Size > usage.TotalBytes-usage.FreeBytes {
+			t.Fatalf("seed %d: a reserve of %d bytes holds %d", seed, reserve.Size, usage.TotalBytes-usage.FreeBytes)
+		}
+	}
+}
+
 func TestOneHugeRequestDoesNotMakeTheDiskFull(t *testing.T) {
 	disk, v, _ := newVolume(volume.Options{})
 	disk.SetCapacity(diskBytes)
