@@ -33,7 +33,7 @@ func TestEveryLoadRunsOnCordwood(t *testing.T) {
 	if b.binary, err = server.Build(b.work); err != nil {
 		t.Fatal(err)
 	}
-	err = b.withBroker(cordwoodDefault, nil, func(broker *server.Server) error {
+	err = b.withBroker(cordwoodDefault, promptRemoval, func(broker *server.Server) error {
 		if err := broker.Start(); err != nil {
 			return err
 		}
