@@ -13,6 +13,7 @@ import (
 	"github.com/cordwood/cordwood/cleaner"
 	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/log"
 )
 
 var seeds = flag.Uint64("seeds", 20, "how many random cases each seeded test tries")
@@ -62,6 +63,9 @@ func TestNoCrashLooksLikeDamage(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64, random *rand.Rand) {
 		n := newNode(t, seed)
 		for range 2 {
+			config := configOf(prices)
+			config.Durability, config.Preallocate = log.Durability(random.IntN(2)), random.IntN(2) == 0
+			n.check(n.log(prices).SetConfig(config))
 			killed := killAfter(n.disk, random.IntN(1500))
 			for steps := random.IntN(400); !killed(); steps-- {
 				if random.IntN(30) == 0 {

@@ -131,6 +131,7 @@ var stoppedDamage = []damage{
 var crashedDamage = []damage{
 	{"the last synced batch", flipping(log60, 3*batchBytes+80), []string{"offsets 66 to 67"}, "66-67"},
 	{"a missing active segment", removingSegment(60), []string{"offsets 60 to 67"}, "60-67"},
+	{"an emptied partition", func(n *node) { n.remove(n.named("orders-0/*")...) }, []string{"the file is missing", "offsets 0 to 59", "offsets 60 to 67"}, "0-67"},
 	{"the snapshot", flipping(journal.SnapshotFiles[0], 30), []string{"cordwood-snapshot: damaged snapshot"}, ""},
 	{"the snapshot's copy", flipping(journal.SnapshotFiles[1], 30), []string{"cordwood-snapshot-copy: damaged snapshot"}, ""},
 	{"both snapshots", all(flipping(journal.SnapshotFiles[0], 30), removing(journal.SnapshotFiles[1])), []string{"both copies of its snapshot"}, ""},

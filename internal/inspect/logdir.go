@@ -143,7 +143,7 @@ func (d *logDir) readJournal() {
 	}
 	for _, problem := range past.Problems {
 		if !errors.Is(problem, journal.ErrDamagedSnapshot) {
-			d.findings.add(d.file(journal.FileName(0)), replayJournal, problem.Error())
+			d.findings.add(d.file(anyJournalFile), replayJournal, problem.Error())
 		}
 	}
 }

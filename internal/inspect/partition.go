@@ -146,8 +146,8 @@ func (p *partition) identify() {
 		return
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		if p.stop == unknownStop || p.stop == uncleanStop && p.bytesToCheck() == 0 {
-			return // A crash can catch a partition half created.
+		if p.stop == unknownStop || p.isHalfCreated() {
+			return
 		}
 		err = errors.New("the file is missing")
 	}
@@ -157,6 +157,16 @@ func (p *partition) identify() {
 	} else {
 		p.add(path, 0, ByHand, "%v; copy it from another partition of the topic", err)
 	}
+}
+
+// isHalfCreated reports whether nothing shows that the partition was ever used, after a crash.
+func (p *partition) isHalfCreated() bool {
+	if topic, known := p.topic(); known && p.dir.past != nil {
+		if history := p.dir.past.History(journal.Key{TopicID: topic.ID, Partition: p.id.Index}); history.Entry != nil || len(history.Frames) > 0 {
+			return false
+		}
+	}
+	return p.stop == uncleanStop && p.dir.offsets[checkpoint.RecoveryPointFile][p.id] == 0 && p.bytesToCheck() == 0
 }
 
 // checkTopicID holds the id against the metadata, since its file has no checksum.

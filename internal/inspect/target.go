@@ -45,13 +45,16 @@ const (
 	unclaimedFile
 )
 
+// anyJournalFile stands for the journal as a whole, in a finding whose text names the file.
+const anyJournalFile = "cordwood-journal-*"
+
 var (
 	offsetFiles = [...]string{checkpoint.RecoveryPointFile, checkpoint.HighWatermarkFile, checkpoint.LogStartFile, checkpoint.CleanerFile}
 
 	kindsByName = map[string]kind{
 		checkpoint.LeaderEpochFile: epochsFile, checkpoint.PartitionMetadataFile: topicIDFile,
 		checkpoint.MetaPropertiesFile: metaFile, checkpoint.CleanShutdownFile: cleanShutdownFile, layout.ScrubFile: scrubFile,
-		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, volume.ReserveFile: flagFile,
+		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, volume.ReserveFile: flagFile, anyJournalFile: journalFile,
 	}
 	kindsByExtension = map[string]kind{
 		segment.LogExtension: logFile, segment.OffsetIndexExtension: offsetIndexFile, segment.TimeIndexExtension: timeIndexFile,
