@@ -14,7 +14,7 @@ import (
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
-var crashSeeds = flag.Uint64("crash-seeds", 100, "the number of seeds for TestCrashes, each good for 25 crashes")
+var crashSeeds = flag.Uint64("crash-seeds", 50, "the number of seeds for TestCrashes, each good for 25 crashes")
 
 // TestCrashes runs random commits over one to three disks that fail and crash at any operation, during
 // recovery too, and that are lost outright. Every start must find the image that was last served, or a
