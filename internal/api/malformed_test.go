@@ -157,25 +157,46 @@ func TestBadRequestClosesOnlyItsConnection(t *testing.T) {
 	}
 }
 
-// FuzzRequests requires that any body is either refused or given an answer that a client can read.
-func FuzzRequests(f *testing.F) {
-	// One broker serves every input, for speed. Its fetches are too small for sendfile, so a reply is all bytes.
-	s := start(f, settings{"log.dirs": "/first,/second", "fetch.max.bytes": "1024"})
+// startForMutations returns a broker and the samples for it. Its fetches are too small for sendfile, so
+// a reply is all bytes.
+func startForMutations(t testing.TB) (*server, *conn, []kmsg.Request) {
+	s := start(t, settings{"log.dirs": "/first,/second", "fetch.max.bytes": "1024"})
 	c := s.dial()
-	for _, request := range samples(c, topic{"fuzzed", c.createTopics(creation("fuzzed", 1))[0].TopicID}) {
+	return s, c, samples(c, topic{"mutated", c.createTopics(creation("mutated", 1))[0].TopicID})
+}
+
+func (s *server) expectRefusalOrReadableAnswer(t *testing.T, key, version int16, body []byte) {
+	reply, err := s.handle(key, version, slices.Clone(body))
+	if err != nil {
+		return
+	}
+	response := kmsg.ResponseForKey(key)
+	if response.SetVersion(version); key == kmsg.ApiVersions.Int16() && int16(binary.BigEndian.Uint16(reply)) == kerr.UnsupportedVersion.Code {
+		response.SetVersion(0)
+	}
+	if err := response.ReadFrom(reply); err != nil {
+		t.Fatalf("%s v%d: the reply %x to %x cannot be read: %v", kmsg.NameForKey(key), version, reply, body, err)
+	}
+}
+
+func TestAnyByteOfAnyRequestMayBeWrong(t *testing.T) {
+	s, c, requests := startForMutations(t)
+	for _, request := range requests {
+		eachServedVersion(c, request, func(version int16, body []byte) {
+			for at, right := range body {
+				for _, body[at] = range []byte{0, 1, 2, 0x80, 0xff} {
+					s.expectRefusalOrReadableAnswer(t, request.Key(), version, body)
+				}
+				body[at] = right
+			}
+		})
+	}
+}
+
+func FuzzRequests(f *testing.F) {
+	s, c, requests := startForMutations(f) // One broker serves every input, for speed.
+	for _, request := range requests {
 		eachServedVersion(c, request, func(version int16, body []byte) { f.Add(request.Key(), version, body) })
 	}
-	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
-		reply, err := s.handle(key, version, slices.Clone(body))
-		if err != nil {
-			return
-		}
-		response := kmsg.ResponseForKey(key)
-		if response.SetVersion(version); key == kmsg.ApiVersions.Int16() && int16(binary.BigEndian.Uint16(reply)) == kerr.UnsupportedVersion.Code {
-			response.SetVersion(0)
-		}
-		if err := response.ReadFrom(reply); err != nil {
-			t.Fatalf("the reply %x cannot be read: %v", reply, err)
-		}
-	})
+	f.Fuzz(s.expectRefusalOrReadableAnswer)
 }
