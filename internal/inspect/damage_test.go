@@ -11,6 +11,7 @@ import (
 	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
@@ -205,6 +206,19 @@ func TestDamageIsListedAndRepaired(t *testing.T) {
 		n.check(n.logs.Close())
 		n.expectHealthy()
 	})
+}
+
+// A copy that was behind must not overtake the copies in other log directories.
+func TestRepairAddsNoMetadataCommit(t *testing.T) {
+	for generation := range 2 {
+		n := stopped(t)
+		before, _ := metadata.Verify(n.disk, root)
+		inMetadata("*.snapshot", generation, 540)(n)
+		n.repair("")
+		if after, _ := metadata.Verify(n.disk, root); after.Sequence() != before.Sequence() {
+			t.Errorf("the metadata has gone from commit %d to %d", before.Sequence(), after.Sequence())
+		}
+	}
 }
 
 func TestWhatNeedsAPersonIsLeftAlone(t *testing.T) {

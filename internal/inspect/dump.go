@@ -64,7 +64,7 @@ type dumper struct {
 // dumpKind is kindOf, also for the files that are on their way in or out, kept, or copied under another name.
 func dumpKind(name string) (_ kind, offset int64) {
 	name = originalName(name)
-	for _, suffix := range [...]string{vfs.TempSuffix, layout.CleanedSuffix, layout.SwapSuffix, layout.DeletedSuffix} {
+	for _, suffix := range [...]string{vfs.TempSuffix, layout.CleanedSuffix, layout.SwapSuffix, layout.DeletedSuffix, ".damaged"} {
 		name = strings.TrimSuffix(name, suffix)
 	}
 	if k, offset := kindOf(name); k != unknownFile {

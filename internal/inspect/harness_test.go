@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -75,6 +76,10 @@ func newNode(t *testing.T, seed uint64) *node {
 		n.check(n.log(id).BeginEpoch(3))
 	}
 	n.check(store.Close())
+	store, err = metadata.Open(metadata.Options{Dirs: []string{root}, FS: n.disk})
+	n.check(err)
+	_, err = store.Commit(metadata.AllocateProducerIDs{Count: 1000})
+	n.check(errors.Join(err, store.Close()))
 	return n
 }
 

@@ -73,7 +73,7 @@ var remedyTexts = [...]string{
 	reopenLog:         "load the partition as a start does, and store the result",
 	restoreTopicID:    "write the topic's id from the metadata",
 	rewriteCheckpoint: "write the file anew from the partitions",
-	rewriteMetadata:   "write the metadata anew from its intact files",
+	rewriteMetadata:   "replace the damaged generation of the metadata",
 	replayJournal:     "replay what is intact, and stop the directory cleanly",
 	salvageJournal:    "copy the journal's intact batches to their segments, and set it aside",
 }

@@ -35,7 +35,7 @@ type logDir struct {
 	guarded bool
 	// offsets holds the checkpoint files by name. A missing one is empty, and a damaged one nil.
 	offsets map[string]map[checkpoint.Partition]int64
-	// image is empty if the metadata is elsewhere or beyond repair.
+	// image is empty if the directory has no metadata, or none that can be read.
 	image *metadata.Image
 	// past is nil if the journal cannot be read. snapshot is the file as it was just before.
 	past     *journal.Past
@@ -118,7 +118,6 @@ func (d *logDir) readMetadata() {
 			d.findings.add(d.path, ByHand, problem.Error())
 		}
 	}
-	d.findings = slices.CompactFunc(d.findings, Finding.sameAs) // Damage shows again in what it makes impossible.
 }
 
 func (d *logDir) readJournal() {

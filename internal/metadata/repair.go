@@ -17,11 +17,22 @@ func Repair(fsys vfs.FS, dir string) error {
 		return err
 	}
 	image := s.Image()
-	err = s.keep(func(m *mirror) error {
-		if m.snapshotBase == image.sequence {
-			return nil
+	return errors.Join(s.keep(func(m *mirror) error { return m.renew(image) }), s.Close())
+}
+
+// renew starts a generation if it can, and durably leaves only the newest two.
+func (m *mirror) renew(image *Image) error {
+	if m.snapshotBase != image.sequence {
+		if err := m.startGeneration(image); err != nil {
+			return err
 		}
-		return m.startGeneration(image)
-	})
-	return errors.Join(err, s.Close())
+	}
+	dir, err := listDirectory(m.dir.fs, m.dir.path)
+	if err != nil || len(dir.snapshots) < 2 {
+		return err
+	}
+	if err := m.removeBefore(dir.snapshots[len(dir.snapshots)-2]); err != nil {
+		return err
+	}
+	return dir.fs.SyncDir(dir.path)
 }
