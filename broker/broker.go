@@ -25,6 +25,7 @@ import (
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/version"
 	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/internal/wire"
 	"github.com/cordwood/cordwood/logmanager"
 )
@@ -109,10 +110,11 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	}
 	handler := api.New(api.Options{Replicas: replicas, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
+	_, spareDescriptors := volume.SplitDescriptors()
 	b.server = wire.Serve(handler, b.listeners, wire.Options{
 		MaxRequestBytes:     b.settings.SocketRequestMaxBytes,
 		MemoryBytes:         b.settings.QueuedMaxRequestBytes,
-		MaxConnections:      b.settings.MaxConnections,
+		MaxConnections:      min(b.settings.MaxConnections, spareDescriptors),
 		MaxConnectionsPerIP: b.settings.MaxConnectionsPerIP,
 		IdleTimeout:         b.settings.ConnectionsMaxIdle,
 		Logger:              b.logger,

@@ -62,6 +62,9 @@ func (l *Log) Committed(nextOffset int64) bool {
 // Commit returns once the records before nextOffset are below the high watermark, and starts the sync
 // that takes them there. The sync may run on the caller's goroutine, and ctx does not interrupt that.
 // After an error the records may still be committed later.
+//
+// It fails if the log is truncated or begins an epoch during the call. An offset says nothing of what
+// came before the call, so a caller that truncates must check that LatestEpoch is still the append's.
 func (l *Log) Commit(ctx context.Context, nextOffset int64) error {
 	l.stateMu.Lock()
 	era, committed := l.era, l.highWatermark.offset >= nextOffset

@@ -58,7 +58,7 @@ func (l *Log) HandOver(ctx context.Context, to Handover) (closed bool, err error
 			break
 		}
 	}
-	if err := l.close(); err != nil {
+	if err := l.close(true); err != nil {
 		// It has left the journal, and the next checkpoint would drop records that only the journal has.
 		return true, l.volume.Fence(err)
 	}
@@ -104,7 +104,7 @@ func (c *copier) copyRest() error {
 		return err
 	}
 	for _, entry := range entries {
-		if _, ownedByJournal := layout.ParseIncarnation(entry.Name); ownedByJournal || entry.IsDir || entry.Name == checkpoint.PartitionMetadataFile {
+		if entry.IsDir || entry.Name == checkpoint.PartitionMetadataFile {
 			continue
 		}
 		if err := c.copyFile(entry.Name); err != nil {

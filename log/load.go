@@ -175,7 +175,7 @@ func (l *loader) openSegments() error {
 		all = append(all, segment.Open(l.dir.Path(""), base, options))
 	}
 	var needed []int64
-	headless := l.entry != nil && (len(all) == 0 || all[0].BaseOffset() > l.start)
+	headless := (l.entry != nil || l.clean && l.options.HasStartOffset) && (len(all) == 0 || all[0].BaseOffset() > l.start)
 	if headless || len(all) == 0 && !l.exact {
 		needed = append(needed, l.start)
 	}
@@ -196,8 +196,8 @@ func (l *loader) openSegments() error {
 		l.found.files[base] = hasLog
 		l.segments = l.segments.with(nil, segment.Open(l.dir.Path(""), base, l.segmentOptions()))
 	}
-	if headless && l.start < l.entry.BaseOffset {
-		if err := l.markSuspect(l.segments.holding(l.start)); err != nil {
+	if first := l.segments.holding(l.start); headless && first != l.segments.active {
+		if err := l.markSuspect(first); err != nil {
 			return err
 		}
 	}

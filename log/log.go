@@ -49,6 +49,9 @@ type Options struct {
 	// of a log that it has no record of itself.
 	CleanShutdown                                bool
 	RecoveryPoint, StartOffset, FirstDirtyOffset int64
+	// HasStartOffset says, after a clean shutdown, that StartOffset is exact: any records that are
+	// missing above it are lost.
+	HasStartOffset bool
 
 	// The rest is for this module's use.
 	FS      vfs.FS
@@ -199,10 +202,11 @@ func (l *Log) usable() error {
 func (l *Log) Close() error {
 	l.turn.seize()
 	defer l.turn.release()
-	return l.close()
+	return l.close(false)
 }
 
-func (l *Log) close() error {
+// close is called with the turn held. With handOver, markers keep what the journal is about to forget.
+func (l *Log) close(handOver bool) error {
 	defer l.lockAll()()
 	if l.closed {
 		return nil
@@ -217,6 +221,9 @@ func (l *Log) close() error {
 	// After a clean stop Kafka takes the lack of a snapshot to mean that there are no producers.
 	if err := l.snapshotProducers(l.end.offset); err != nil {
 		return err
+	}
+	if handOver && l.journal != nil {
+		return errors.Join(l.unlinkDoomed(true), l.reincarnate(l.end))
 	}
 	if err := errors.Join(l.unlinkDoomed(true), l.syncLocked()); err != nil || l.journal != nil {
 		return err

@@ -32,13 +32,8 @@ func (l *Log) Sweep() error {
 		return nil
 	}
 	defer l.turn.release()
-	if err := l.rollIfEmptied(); err != nil {
-		return err
-	}
-	if err := l.removeBelowStart(); err != nil {
-		return err
-	}
-	return l.unlinkDoomed(l.volume.Full())
+	// Only the first needs room, and the others make it.
+	return errors.Join(l.rollIfEmptied(), l.removeBelowStart(), l.unlinkDoomed(l.volume.Full()))
 }
 
 // rollIfEmptied lets the active segment go too, once all its records are below the start offset.

@@ -1,6 +1,7 @@
 package logmanager
 
 import (
+	"context"
 	"errors"
 	"io"
 	"path/filepath"
@@ -97,6 +98,26 @@ func (d *directory) nextTrash() (name string, ok bool) {
 	return name, true
 }
 
+// emptyTrash removes the directories that are due. One that cannot be removed waits another DeleteDelay.
+func (d *directory) emptyTrash(ctx context.Context) {
+	for ctx.Err() == nil {
+		name, due := d.nextTrash()
+		if !due {
+			return
+		}
+		if err := d.remove(name); err != nil {
+			d.report(sweepJob, Partition{}, err)
+			d.discard(name)
+			return
+		}
+	}
+}
+
+// hasRoomToSpare is asked before a write that can wait, which must not be the one that spends the reserve.
+func (d *directory) hasRoomToSpare() bool {
+	return d.volume.Err() == nil && (!d.volume.InUse() || d.volume.Admit(0) == nil)
+}
+
 // remove is the only place where a partition's directory is destroyed with records in it.
 func (d *directory) remove(name string) error {
 	if _, role, ok := layout.ParseDirName(name); !ok || role != layout.Deleted {
@@ -107,6 +128,7 @@ func (d *directory) remove(name string) error {
 
 // stop leaves the directory fit for Kafka: whole logs, its checkpoint files, no journal, and its marker.
 func (d *directory) stop() error {
+	d.journal.Close() // Any commit from here on syncs directly.
 	if err := d.journal.Checkpoint(); err != nil {
 		return err
 	}
@@ -114,7 +136,6 @@ func (d *directory) stop() error {
 	if err := d.manager.tasks.Each(len(partitions), syncWorkers, func(i int) error { return partitions[i].log.Close() }); err != nil {
 		return err
 	}
-	d.journal.Close()
 	if err := journal.Remove(d.volume, d.path); err != nil {
 		return err
 	}

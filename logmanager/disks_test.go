@@ -9,6 +9,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/internal/volume"
+	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 )
 
@@ -157,11 +158,15 @@ func TestDeletionIsDurableAndRemovesOnlyItsOwnDirectoryAfterTheDelay(t *testing.
 	f := newFixture(t).warmUp()
 	f.produce(p0, 1)
 	f.must(f.Delete(p0, logmanager.Partition{Topic: "unknown"}))
+	f.deleted = p0
 	f.cutPower()
 	f.step("sweep")
 	f.wantNames("/a", "orders-0.", 1)
-	f.now = f.now.Add(time.Minute)
-	f.step("sweep")
+	f.failOnce(crashfs.List, "-delete", syscall.EMFILE)
+	for range 2 { // The first attempt fails.
+		f.now = f.now.Add(time.Minute)
+		f.step("sweep")
+	}
 	f.wantNames("/a", "orders-0", 0)
 	f.want(p1, 0, 1)
 }
@@ -198,4 +203,87 @@ func TestAnIdleDirectoryStaysSmallAndQuiet(t *testing.T) {
 		return nil
 	})
 	f.step(jobs...)
+}
+
+// takeAllRoom is another program that fills the disk.
+func (f *fixture) takeAllRoom() {
+	usage, err := f.disk.Usage("/a")
+	f.must(err)
+	f.disk.SetCapacity(usage.TotalBytes - usage.FreeBytes)
+}
+
+func TestWritesThatCanWaitLeaveTheReserveAlone(t *testing.T) {
+	f := newFixture(t).warmUp()
+	f.produce(p0, 1)
+	f.takeAllRoom()
+	f.step("high-watermark-checkpoint", "start-offset-checkpoint", "scrub")
+	f.wantNames("/a", "cordwood-reserve", 1)
+}
+
+func TestAStartWithNoRoomAndNoReserveUsesThatOfDeletedPartitions(t *testing.T) {
+	f := newFixture(t).warmUp()
+	f.produce(p0, 250)
+	f.must(f.Delete(p0))
+	f.produce(p1, 1)
+	f.ReleaseReserve("/a")
+	f.takeAllRoom()
+	f.deleted = p0
+	f.start(f.disk.Kill())
+	f.want(p1, 0, 2)
+}
+
+func TestRetentionFreesSealedSegmentsEvenIfNothingCanBeWritten(t *testing.T) {
+	f := newFixture(t)
+	for range 3 {
+		f.must(f.log(p0).Roll())
+		f.produce(p0, 1)
+	}
+	f.step("checkpoint")
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Write {
+			return syscall.ENOSPC
+		}
+		return nil
+	})
+	f.now = f.now.Add(f.config.RetentionAge + time.Second)
+	f.step("retention")
+	f.wantNames("/a/orders-0", ".log", 1)
+}
+
+func TestRunningOutOfDescriptorsTakesNothingOffline(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a")
+	f.options.MaxOpenFiles = 8
+	f.begin().warmUp().produce(p0, 2)
+	for index := range int32(8) { // These push the segment out of the cache, with its batches still buffered.
+		p := logmanager.Partition{Topic: "other", Index: index}
+		f.must(f.Create(f.spec(p, [16]byte{2})))
+	}
+	f.failOnce(crashfs.Open, firstLog, syscall.EMFILE)
+	f.step("settle", "checkpoint")
+	wantEqual(t, "the number of offline directories", len(f.Offline()), 0)
+	f.cutPower()
+	f.want(p0, 0, 2)
+}
+
+func TestDirtyFilesLeaveTheCacheSeveralAtATime(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a")
+	f.options.MaxOpenFiles, f.config.Durability = 64, log.DurabilityPageCache
+	f.start(f.disk)
+	var ids []logmanager.Partition
+	for index := range int32(65) {
+		ids = append(ids, logmanager.Partition{Topic: "orders", Index: index})
+		f.must(f.Create(f.spec(ids[index], ordersID)))
+	}
+	syncs := 0
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Sync && strings.HasSuffix(op.Path, ".log") {
+			syncs++
+		}
+		return nil
+	})
+	for _, p := range ids {
+		f.add(p, 1)
+	}
+	wantEqual(t, "the number of syncs", syncs, 64/16)
+	wantEqual(t, "the open files", f.metric("cordwood_open_segment_files", ""), 64)
 }

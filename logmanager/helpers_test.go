@@ -66,7 +66,9 @@ type fixture struct {
 	config     log.Config
 	concurrent bool
 	// fates overrides Keep, by topic id.
-	fates   map[[16]byte]logmanager.Fate
+	fates map[[16]byte]logmanager.Fate
+	// deleted is a partition to discard, whatever its topic id.
+	deleted logmanager.Partition
 	now     time.Time
 	logged  lockedBuffer
 	metrics *prometheus.Registry
@@ -108,7 +110,10 @@ func (f *fixture) must(err error) {
 	}
 }
 
-func (f *fixture) catalog(_ logmanager.Partition, id [16]byte) (logmanager.Fate, log.Config, error) {
+func (f *fixture) catalog(p logmanager.Partition, id [16]byte) (logmanager.Fate, log.Config, error) {
+	if p == f.deleted && p.Topic != "" {
+		return logmanager.Discard, log.Config{}, nil
+	}
 	return f.fates[id], f.config, nil
 }
 

@@ -86,7 +86,7 @@ func (m *Manager) eachLog(name string, workers int, work func(context.Context, *
 func (m *Manager) refreshOffsets(name, file string) func(context.Context) {
 	return func(context.Context) {
 		for _, d := range m.dirs {
-			if d.volume.Err() == nil {
+			if d.hasRoomToSpare() {
 				d.report(name, Partition{}, d.stageOffsets(file))
 			}
 		}
@@ -106,13 +106,7 @@ func (m *Manager) sweep(ctx context.Context) {
 		if d.volume.Full() {
 			m.retentionDue.Raise()
 		}
-		for ctx.Err() == nil {
-			name, due := d.nextTrash()
-			if !due {
-				break
-			}
-			d.report(sweepJob, Partition{}, d.remove(name))
-		}
+		d.emptyTrash(ctx)
 	}
 	m.eachLog(sweepJob, 1, func(_ context.Context, l *log.Log) error { return l.Sweep() })(ctx)
 }

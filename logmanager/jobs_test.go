@@ -84,7 +84,7 @@ func TestTheJobsRunByThemselves(t *testing.T) {
 	f.produce(p1, 2)
 	for file, want := range map[string]string{
 		"cleaner-offset-checkpoint":     "0\n1\norders 0 3\n",
-		"log-start-offset-checkpoint":   "0\n1\norders 1 2\n",
+		"log-start-offset-checkpoint":   "0\n2\norders 0 0\norders 1 2\n",
 		"replication-offset-checkpoint": "0\n2\norders 0 3\norders 1 2\n",
 	} {
 		eventually(t, file, func() bool {
@@ -186,4 +186,19 @@ func (f *fixture) produceAndRead(ctx context.Context, p logmanager.Partition, bu
 		}
 	}
 	return nil
+}
+
+func TestARepairThatFailsWaitsForItsNextTurn(t *testing.T) {
+	f := newFixture(t)
+	f.produce(p0, 1)
+	f.must(f.Close())
+	calls := 0
+	l, err := log.Open("/a/orders-0", log.Options{FS: f.disk, OnSuspect: func() { calls++ }})
+	f.must(errors.Join(err, l.Roll()))
+	l.Segments()[0].MarkSuspect()
+	f.failOnce(crashfs.Create, "timeindex.tmp", syscall.ENOSPC)
+	wantError(t, l.Repair(t.Context()), "no space")
+	wantEqual(t, "the calls for a repair", calls, 1)
+	f.must(errors.Join(l.Repair(t.Context()), l.Close()))
+	f.wantNames("/a/orders-0", ".tmp", 0)
 }

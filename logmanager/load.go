@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -131,9 +132,10 @@ func (s *survey) prepare(recovering bool) (kept []*found, err error) {
 	if err := s.markRunning(recovering); err != nil {
 		return nil, err
 	}
-	// Futures come second, since one may need the name of a live directory that has to go.
-	for _, role := range [...]layout.Role{layout.Live, layout.Future} {
-		for _, f := range s.found {
+	// Futures come last, since one may need the name of a live directory that has to go.
+	all := slices.Concat(s.deleted, s.found)
+	for _, role := range [...]layout.Role{layout.Deleted, layout.Live, layout.Future} {
+		for _, f := range all {
 			if f.role != role {
 				continue
 			}
@@ -154,8 +156,13 @@ func (s *survey) prepare(recovering bool) (kept []*found, err error) {
 	if err := d.volume.SyncDir(d.path); err != nil {
 		return nil, err
 	}
-	for _, f := range s.deleted {
-		d.discard(f.name)
+	for _, f := range all {
+		if f.fate == Discard {
+			d.discard(f.name)
+		}
+	}
+	if len(all) > len(kept) && vfs.IsFull(d.volume.Admit(0)) {
+		d.emptyTrash(context.Background()) // Recovery may need the room.
 	}
 	return kept, nil
 }
@@ -182,17 +189,16 @@ func (s *survey) markRunning(recovering bool) error {
 	return file.Close()
 }
 
-func (s *survey) carryOut(f *found) error {
+func (s *survey) carryOut(f *found) (err error) {
 	d, logger := s.dir, s.dir.manager.options.Logger
 	switch {
-	case f.fate == Discard:
-		name, err := d.retire(f.name, f.id, layout.Deleted)
-		s.deleted = append(s.deleted, &found{name: name})
+	case f.fate == Discard && f.role != layout.Deleted:
+		f.name, err = d.retire(f.name, f.id, layout.Deleted)
 		return err
 	case f.fate == Stray:
 		name, err := d.retire(f.name, f.id, layout.Stray)
 		if err == nil {
-			logger.Warn("a partition belongs to no known topic; it is kept, and not served", "was", f.path(), "kept_as", name)
+			logger.Warn("a partition's directory is not that of any known partition; it is kept, and not served", "was", f.path(), "kept_as", name)
 		}
 		return err
 	case f.fate == Keep && f.role == layout.Future:
@@ -205,14 +211,12 @@ func (s *survey) carryOut(f *found) error {
 // setAside keeps the journaled batches of a partition whose directory is gone.
 func (s *survey) setAside(key journal.Key) (err error) {
 	history := s.past.History(key)
-	if entry := history.Entry; entry != nil {
-		history = history.Since(entry.Incarnation, entry.NextOffset)
-	}
 	var data []byte
 	var file vfs.File
 	var out io.Writer
 	for _, frame := range history.Frames {
-		if frame.Length == 0 {
+		entry := history.Entry
+		if frame.Length == 0 || entry != nil && frame.Incarnation <= entry.Incarnation && frame.NextOffset <= entry.NextOffset {
 			continue
 		}
 		if file == nil {
@@ -256,7 +260,8 @@ func (s *survey) openLogs(ctx context.Context, kept []*found) error {
 		options := d.logOptions(f.topicID, f.config)
 		if f.role == layout.Live {
 			options.Past, options.Interrupted, options.CleanShutdown = s.past, s.interrupted, s.clean()
-			options.RecoveryPoint, options.StartOffset, options.FirstDirtyOffset = recoveryPoints[f.id], starts[f.id], firstDirty[f.id]
+			options.RecoveryPoint, options.FirstDirtyOffset = recoveryPoints[f.id], firstDirty[f.id]
+			options.StartOffset, options.HasStartOffset = starts[f.id]
 		}
 		l, err := log.Open(d.file(f.id.String()), options)
 		if err != nil {

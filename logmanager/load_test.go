@@ -152,6 +152,9 @@ func TestANewerFormatIsRefusedUntouched(t *testing.T) {
 
 func TestJournaledRecordsOfADirectoryThatIsGoneAreKept(t *testing.T) {
 	f := newFixture(t).warmUp()
+	f.produce(p0, 5)
+	f.step("checkpoint")
+	f.must(f.log(p0).TruncateTo(1)) // So the frames have a later incarnation, and lower offsets, than the snapshot.
 	f.produce(p0, 3)
 	f.disk = f.disk.Kill()
 	f.must(vfs.RemoveAll(f.disk, "/a/orders-0"))
@@ -180,18 +183,22 @@ func TestAPartitionCopiedIntoACrashedDirectoryIsNotCutAtItsGaps(t *testing.T) {
 	f.want(other, 0, 1, 2, 3)
 }
 
-func TestSegmentsThatVanishAreReportedAsLost(t *testing.T) {
-	f := newFixture(t).warmUp()
-	f.produce(p0, 2)
-	f.must(f.log(p0).Roll())
-	f.produce(p0, 1)
-	f.step("checkpoint")
-	f.disk = f.disk.Kill()
-	f.must(f.disk.Remove(firstLog))
-	f.start(f.disk)
-	f.step("repair")
-	f.want(p0, 2, 3)
-	wantEqual(t, "the lost offsets", f.metric("cordwood_partition_lost_offsets", ""), 2)
+func TestAFirstSegmentThatVanishesIsReportedAsLost(t *testing.T) {
+	for _, clean := range []bool{true, false} {
+		f := newFixture(t).warmUp()
+		f.produce(p0, 2)
+		f.must(f.log(p0).Roll())
+		f.produce(p0, 1)
+		if f.step("checkpoint"); clean {
+			f.must(f.Close())
+		}
+		f.disk = f.disk.Kill()
+		f.must(f.disk.Remove(firstLog))
+		f.start(f.disk)
+		f.step("repair")
+		f.want(p0, 2, 3)
+		wantEqual(t, "the lost offsets", f.metric("cordwood_partition_lost_offsets", ""), 2)
+	}
 }
 
 func TestRecoveryReadsOnlyWhatFollowsTheCheckpoint(t *testing.T) {
@@ -293,8 +300,9 @@ func TestKafka4893And5232TheDeleteNameFitsAndParses(t *testing.T) {
 		if names := f.names("/a", "-12345."); len(names) != 1 || len(names[0]) > 255 {
 			t.Fatalf("the directory is named %q", names)
 		}
-		f.options.DeleteDelay = -1
+		f.options.DeleteDelay, f.fates[[16]byte{2}] = -1, logmanager.Discard
 		f.cutPower()
+		delete(f.fates, [16]byte{2})
 		f.step("sweep")
 		f.wantNames("/a", "-12345", 0)
 	}

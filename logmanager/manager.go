@@ -81,7 +81,7 @@ type partition struct {
 func Open(options Options) (*Manager, error) {
 	options = options.withDefaults()
 	m := &Manager{
-		options: options, tasks: options.Tasks, cache: volume.NewCache(options.MaxOpenFiles), failed: make(chan struct{}),
+		options: options, tasks: options.Tasks, cache: volume.NewCache(options.MaxOpenFiles, options.Tasks), failed: make(chan struct{}),
 		repairDue: task.NewSignal(), moveDue: task.NewSignal(), retentionDue: task.NewSignal(), cleaned: task.NewSignal(),
 		partitions: map[Partition]*partition{},
 	}

@@ -1,6 +1,7 @@
 package logmanager
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,7 +121,7 @@ func (m *Manager) runMove(jobs context.Context, was partition) error {
 
 	m.changing.Lock()
 	defer m.changing.Unlock()
-	p := m.partitions[was.id]
+	p, err := m.partitions[was.id], cmp.Or(err, v.to.volume.Err())
 	switch {
 	case p == nil || p.log != was.log:
 		return v.discardFuture(was.id)

@@ -157,3 +157,40 @@ func TestMovesThatCannotWorkAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyThatACrashLeavesToBePromotedKnowsItsOffsets(t *testing.T) {
+	f := newMovable(t, crashfs.New(1))
+	f.must(errors.Join(f.Close(), f.disk.Remove("/a/orders-0/cordwood-start-1"))) // As Kafka leaves it.
+	f.start(f.disk)
+	f.must(f.Move(p0, "/b"))
+	var next *crashfs.FS
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Rename && strings.HasSuffix(op.Path, "-future") {
+			next = f.disk.PowerCutLosingAll()
+		}
+		return nil
+	})
+	f.step("move")
+	f.disk = next
+	f.must(next.Corrupt("/b/"+f.names("/b", "-future")[0]+"/00000000000000000003.log", batchBytes+100, []byte{0xff}))
+	f.start(next)
+	f.produce(p0, 1)
+	f.want(p0, 1, 4, 5, 6)
+}
+
+func TestTheOriginalIsKeptWhileItsCopyCannotBeFound(t *testing.T) {
+	f := newMovable(t, crashfs.New(1))
+	f.options.DeleteDelay = -1
+	f.must(f.Move(p0, "/b"))
+	f.step("move")
+	f.disk = f.disk.Kill()
+	f.failOnce(crashfs.List, "/b", syscall.EIO)
+	f.start(f.disk)
+	f.step("sweep")
+	f.wantNames("/a", "-delete", 1)
+
+	f.options.Dirs = []string{"/a"} // The operator gives the disk up.
+	f.cutPower()
+	f.step("sweep")
+	f.wantNames("/a", "-stray", 1)
+}

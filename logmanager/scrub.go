@@ -111,5 +111,7 @@ func (s *scrubber) pace(bytes int64) error {
 
 func (s *scrubber) save() {
 	s.saved = s.manager.options.Now()
-	s.report(scrubJob, Partition{}, vfs.StageFile(s.volume, s.file(layout.ScrubFile), s.scrub.Encode()))
+	if s.hasRoomToSpare() {
+		s.report(scrubJob, Partition{}, vfs.StageFile(s.volume, s.file(layout.ScrubFile), s.scrub.Encode()))
+	}
 }

@@ -29,7 +29,8 @@ const (
 
 // Catalog tells Load about a partition that it has found, with the config for one to keep. The topic's
 // name is empty for a partition that only the journal knows. An error stops the load before it has
-// changed anything.
+// changed anything. A -delete directory is asked about too: if its partition is one to keep but is
+// nowhere else, it is kept as a stray.
 type Catalog func(id Partition, topicID [16]byte) (Fate, log.Config, error)
 
 // survey is what a directory holds at the start. Making one changes nothing.
@@ -153,7 +154,11 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		}
 	}
 	for _, f := range s.deleted {
-		settled[f.key()] = true
+		settled[f.key()], f.fate = true, Discard
+		// Only a move, never a deletion, leaves a -delete directory of a topic that is still wanted.
+		if fate, _, err := catalog(f.id, f.topicID); err == nil && fate == Keep && f.topicID != [16]byte{} {
+			f.fate = Keep
+		}
 	}
 	for _, key := range s.past.Keys() {
 		if settled[key] {
@@ -212,7 +217,24 @@ func reconcile(surveys []*survey, allOnline bool) (moves []resume, _ error) {
 			f.fate = Stray
 		}
 	}
+	for _, s := range surveys {
+		s.spareOriginals(live, allOnline)
+	}
 	return moves, nil
+}
+
+// spareOriginals keeps what a move has marked -delete for as long as its copy is nowhere to be seen.
+func (s *survey) spareOriginals(live map[Partition]*found, allOnline bool) {
+	for _, f := range s.deleted {
+		switch successor := live[f.id]; {
+		case f.fate != Keep || successor != nil:
+			f.fate = Discard
+		case allOnline:
+			f.fate = Stray
+		default:
+			f.fate = leave
+		}
+	}
 }
 
 // leave is the fate of a directory that nothing is done with.

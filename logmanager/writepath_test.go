@@ -212,7 +212,7 @@ func TestARecreatedTopicInheritsNothing(t *testing.T) {
 		f.start(f.disk.PowerCut())
 		f.want(p0, 0, 1)
 		f.wantNames("/a", "unclaimed", 0)
-		wantEqual(t, "the start offsets", f.read("/a/log-start-offset-checkpoint"), "0\n0\n")
+		wantEqual(t, "the start offsets", f.read("/a/log-start-offset-checkpoint"), "0\n2\norders 0 0\norders 1 0\n")
 	})
 }
 

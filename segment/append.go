@@ -112,7 +112,9 @@ func (s *Segment) Flush() error {
 	if s.tail == nil || !s.active {
 		return nil
 	}
-	if _, err := s.data.WriteAt(s.tail[:s.tailBytes], s.size-s.tailBytes); err != nil {
+	if _, err := s.data.WriteAt(s.tail[:s.tailBytes], s.size-s.tailBytes); vfs.IsOutOfDescriptors(err) {
+		return err
+	} else if err != nil {
 		// The space was reserved and the batches were accepted, so there is no way to take this back.
 		return s.dir.Volume().Fence(err)
 	}

@@ -289,7 +289,7 @@ func (s *Segment) RebuildIndexes(find AbortFinder) error {
 	s.suspect.Store(false)
 	rebuilt, e, err := s.indexInMemory(find)
 	if err != nil {
-		s.MarkSuspect()
+		s.suspect.Store(true)
 		return err
 	}
 	s.indexMu.Lock()
@@ -308,7 +308,7 @@ func (s *Segment) RebuildIndexes(find AbortFinder) error {
 		err = stageIndex(s, rebuilt.offsets, OffsetIndexExtension)
 	}
 	if err != nil {
-		s.MarkSuspect()
+		s.suspect.Store(true) // Without OnSuspect, which would have the caller try again at once.
 		return err
 	}
 	s.options.NoTxnIndex = rebuilt.aborts.Len() == 0

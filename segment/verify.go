@@ -37,7 +37,7 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, visit func(batch []byte
 			break
 		}
 	}
-	if err = check.finish(sealed); err == nil && x.file(offsetFile) == nil {
+	if err = check.finish(sealed); err == nil && x.file(offsetFile) == nil && s.stillUses(x) {
 		err = fmt.Errorf("%w: the index files are missing or do not match the batches", index.ErrCorrupt)
 	}
 	if errors.Is(err, index.ErrCorrupt) {
@@ -45,6 +45,13 @@ func (s *Segment) Verify(limitOffset int64, sealed bool, visit func(batch []byte
 		return fmt.Errorf("indexes of %s: %w", s.data.Path(), err)
 	}
 	return err
+}
+
+// stillUses waits for any rebuild, whose indexes have no files only while it lasts.
+func (s *Segment) stillUses(x *indexes) bool {
+	s.indexMu.Lock()
+	defer s.indexMu.Unlock()
+	return s.indexes.Load() == x
 }
 
 // cursor walks an index in step with the batches.

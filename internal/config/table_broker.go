@@ -54,7 +54,7 @@ var brokerTable = []setting{
 	},
 	{
 		name: "max.connections", kind: intFrom(1), fallback: "100000",
-		doc:      "The most client connections at once.",
+		doc:      "The most client connections at once. They also never take the descriptors that files need: with ulimit -n 4096, at most 1,536.",
 		toBroker: func(b *Broker, v value) { b.MaxConnections = int(v.integer) },
 	},
 	{

@@ -47,6 +47,8 @@ type files struct {
 	fileBytes int64
 	maxFiles  int
 
+	growth sync.WaitGroup
+
 	mu sync.Mutex
 	// used holds commits that the snapshot does not cover, oldest first. current is its last file, or nil.
 	used, free []*file
@@ -105,13 +107,21 @@ func (p *files) allowGrowth() {
 	p.refused = false
 }
 
+// stopGrowing returns once no file can appear any more.
+func (p *files) stopGrowing() {
+	p.mu.Lock()
+	p.maxFiles = 0
+	p.mu.Unlock()
+	p.growth.Wait()
+}
+
 func (p *files) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, f := range slices.Concat(p.used, p.free) {
 		_ = f.Close() // Every write was synced.
 	}
-	p.used, p.free, p.current, p.maxFiles = nil, nil, nil, 0
+	p.used, p.free, p.current = nil, nil, nil
 }
 
 func (j *Journal) filePath(number int) string {
@@ -158,6 +168,7 @@ func (j *Journal) growIfWanted() {
 	number := 0
 	if grow {
 		p.growing = true
+		p.growth.Add(1)
 		all := slices.Concat(p.used, p.free)
 		for slices.ContainsFunc(all, func(f *file) bool { return f.number == number }) {
 			number++
@@ -168,6 +179,7 @@ func (j *Journal) growIfWanted() {
 		return
 	}
 	j.Go(func() {
+		defer p.growth.Done()
 		f, err := j.createFile(number)
 		p.mu.Lock()
 		defer p.mu.Unlock()

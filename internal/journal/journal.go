@@ -314,8 +314,10 @@ func (j *Journal) settle() {
 	j.drive(true)
 }
 
-// Close releases the journal's descriptors and leaves its files. Stop Tasks first.
+// Close releases the journal's descriptors and leaves its files. Stop Tasks first. Commits and
+// checkpoints still work afterwards, by direct syncs.
 func (j *Journal) Close() {
+	j.files.stopGrowing()
 	j.commitMu.Lock()
 	defer j.commitMu.Unlock()
 	j.files.close()

@@ -28,6 +28,11 @@ func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// IsOutOfDescriptors reports whether err says that a file could not be opened for now, and so is unchanged.
+func IsOutOfDescriptors(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
 // ReadFile returns the contents of a file of at most maxBytes.
 func ReadFile(fsys FS, path string, maxBytes int64) (_ []byte, err error) {
 	file, err := fsys.Open(path, ReadOnly)

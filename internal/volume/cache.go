@@ -1,10 +1,13 @@
 package volume
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -15,6 +18,9 @@ const (
 
 	minOpenFiles = 8
 	maxOpenFiles = 1 << 16
+	// otherFiles is the allowance for descriptors outside the cache.
+	otherFiles       = 512
+	maxEvictionSyncs = 32
 )
 
 // Buffer gathers small batches on their way to a segment.
@@ -24,6 +30,7 @@ type Buffer [BufferBytes]byte
 // descriptor limit can be passed only by files that are in use at that moment.
 type Cache struct {
 	limit int
+	tasks *task.Runner
 
 	mu   sync.Mutex
 	open int
@@ -35,16 +42,23 @@ type Cache struct {
 	buffersLent atomic.Int64
 }
 
-// NewCache returns a cache of at most limit descriptors. Zero means half of the process's limit, which
-// leaves the other half to connections.
-func NewCache(limit int) *Cache {
+// NewCache returns a cache of at most limit descriptors, or with zero its share by SplitDescriptors. With tasks
+// it syncs several dirty files at once when it has to close one.
+func NewCache(limit int, tasks *task.Runner) *Cache {
 	if limit <= 0 {
-		var rlimit unix.Rlimit
-		if unix.Getrlimit(unix.RLIMIT_NOFILE, &rlimit) == nil {
-			limit = int(min(rlimit.Cur/2, maxOpenFiles))
-		}
+		limit, _ = SplitDescriptors()
 	}
-	return &Cache{limit: max(limit, minOpenFiles)}
+	return &Cache{limit: max(limit, minOpenFiles), tasks: tasks}
+}
+
+// SplitDescriptors shares the process's descriptors out, half to the cache. The spare ones are those
+// that connections may take without starving journals, checkpoints and files in use.
+func SplitDescriptors() (cached, spare int) {
+	rlimit := unix.Rlimit{Cur: 1024}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &rlimit) // It fails only for an unknown resource.
+	limit := int(min(rlimit.Cur, math.MaxInt32))
+	cached = min(limit/2, maxOpenFiles)
+	return cached, limit - cached - min(limit/4, otherFiles)
 }
 
 // OpenFiles returns the number of descriptors held.
@@ -59,28 +73,45 @@ func (c *Cache) evict() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.open > c.limit {
-		victim := c.clean.oldest
-		if victim == nil {
-			victim = c.dirty.oldest
-		}
-		if victim == nil {
+		if victim := c.clean.oldest; victim != nil {
+			victim.idle.remove(victim)
+			victim.closeDescriptor()
+		} else if c.dirty.oldest == nil {
 			return
+		} else {
+			c.syncOldest()
 		}
-		victim.idle.remove(victim)
-		if victim.isDirty() {
-			victim.pins++
-			c.mu.Unlock()
-			err := victim.Sync() // A failure fences the victim's volume, which tells its owner.
-			c.mu.Lock()
-			if victim.pins--; victim.pins > 0 {
-				continue
-			}
-			if err == nil && victim.isDirty() && !victim.closed {
-				c.dirty.push(victim)
-				continue
-			}
+	}
+}
+
+// syncOldest makes some dirty files clean, and releases mu meanwhile. Syncs that overlap cost far less
+// than the same one by one, and the next evictions will need the others.
+func (c *Cache) syncOldest() {
+	var victims []*File
+	for c.dirty.oldest != nil && (victims == nil || c.tasks != nil && len(victims) < min(c.limit/16, maxEvictionSyncs)) {
+		victim := c.dirty.oldest
+		c.dirty.remove(victim)
+		victim.pins++
+		victims = append(victims, victim)
+	}
+	c.mu.Unlock()
+	failed := make([]bool, len(victims))
+	syncOne := func(i int) error {
+		failed[i] = victims[i].Sync() != nil // That has fenced the victim's volume, which tells its owner.
+		return nil
+	}
+	if c.tasks == nil {
+		_ = syncOne(0)
+	} else {
+		_ = c.tasks.Each(len(victims), len(victims), syncOne)
+	}
+	c.mu.Lock()
+	for i, victim := range victims {
+		if victim.pins--; failed[i] && victim.pins == 0 {
+			victim.closeDescriptor()
+		} else {
+			victim.settle()
 		}
-		victim.closeDescriptor()
 	}
 }
 

@@ -79,7 +79,7 @@ func TestWriteDuringASyncIsLeftForTheNextOne(t *testing.T) {
 }
 
 func TestDirtyFileIsSyncedBeforeItsDescriptorIsEvicted(t *testing.T) {
-	disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit)})
+	disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit, nil)})
 	create(t, dir, "a", "data")
 	crowd(t, dir)
 	must(t, dir.Sync())
@@ -87,7 +87,7 @@ func TestDirtyFileIsSyncedBeforeItsDescriptorIsEvicted(t *testing.T) {
 }
 
 func TestFailedSyncOfAnEvictedFileIsNotForgotten(t *testing.T) {
-	disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit)})
+	disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit, nil)})
 	file := create(t, dir, "a", "data")
 	for n := range cacheLimit - 1 {
 		create(t, dir, strconv.Itoa(n), "data")
@@ -100,7 +100,7 @@ func TestFailedSyncOfAnEvictedFileIsNotForgotten(t *testing.T) {
 }
 
 func TestManyFilesShareFewDescriptors(t *testing.T) {
-	cache := volume.NewCache(cacheLimit)
+	cache := volume.NewCache(cacheLimit, nil)
 	disk, _, dir := newVolume(volume.Options{Cache: cache})
 	files := make([]*volume.File, 50)
 	for n := range files {
@@ -135,7 +135,7 @@ func TestManyFilesShareFewDescriptors(t *testing.T) {
 func TestHeldFileOutlivesItsName(t *testing.T) {
 	for name, evicted := range map[string]bool{"open": false, "evicted": true} {
 		t.Run(name, func(t *testing.T) {
-			disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit)})
+			disk, _, dir := newVolume(volume.Options{Cache: volume.NewCache(cacheLimit, nil)})
 			file := create(t, dir, "a", "old")
 			if must(t, file.Hold()); evicted {
 				crowd(t, dir)
@@ -164,7 +164,7 @@ func TestHeldFileOutlivesItsName(t *testing.T) {
 }
 
 func TestWriteBehindBuffersHaveOneBudget(t *testing.T) {
-	cache := volume.NewCache(0)
+	cache := volume.NewCache(0, nil)
 	first, second := volume.New("/a", volume.Options{Cache: cache}), volume.New("/b", volume.Options{Cache: cache})
 	var last *volume.Buffer
 	for range (32 << 20) / volume.BufferBytes {

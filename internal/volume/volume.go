@@ -54,7 +54,7 @@ func New(root string, options Options) *Volume {
 		logger: options.Logger, onSync: options.OnSync, onFence: options.OnFence, fenced: make(chan struct{}),
 	}
 	if v.cache == nil {
-		v.cache = NewCache(0)
+		v.cache = NewCache(0, nil)
 	}
 	if v.logger == nil {
 		v.logger = slog.New(slog.DiscardHandler)
@@ -106,14 +106,10 @@ func (v *Volume) change(operation func() error) error {
 
 // judge fences the volume unless err is one that leaves the disk in a known state.
 func (v *Volume) judge(err error) error {
-	if err == nil || vfs.IsFull(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || outOfDescriptors(err) {
+	if err == nil || vfs.IsFull(err) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrExist) || vfs.IsOutOfDescriptors(err) {
 		return err
 	}
 	return v.Fence(err)
-}
-
-func outOfDescriptors(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
 // sync runs a sync, which is never retried: the kernel reports a lost write only once.
@@ -126,7 +122,7 @@ func (v *Volume) sync(operation func() error) error {
 	if v.onSync != nil {
 		v.onSync(time.Since(began))
 	}
-	if err == nil || outOfDescriptors(err) { // A directory has to be opened before it is synced.
+	if err == nil || vfs.IsOutOfDescriptors(err) { // A directory has to be opened before it is synced.
 		return err
 	}
 	return v.Fence(err)

@@ -149,7 +149,7 @@ func (s *Server) admit(ip netip.Addr) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.connections >= s.options.MaxConnections {
-		return fmt.Errorf("%w: max.connections is %d", errTooMany, s.options.MaxConnections)
+		return fmt.Errorf("%w: max.connections and ulimit -n allow %d", errTooMany, s.options.MaxConnections)
 	}
 	if s.connectionsByIP[ip] >= s.options.MaxConnectionsPerIP {
 		return fmt.Errorf("%w: max.connections.per.ip is %d", errTooMany, s.options.MaxConnectionsPerIP)
