@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/e2e/server"
@@ -19,8 +21,8 @@ import (
 var fullScale = flag.Bool("full-scale", false, "test 10,000 partitions and 100,000 segments under a limit of 4,096 descriptors")
 
 const (
-	wideTopic            = "wide"
-	partitionsPerRequest = 500
+	wideTopic   = "wide"
+	connections = 16
 )
 
 // grid is a topic in which each record has a segment to itself.
@@ -87,46 +89,58 @@ func cell(partition int32, offset int64) string {
 	return fmt.Sprintf("%d/%d/%s", partition, offset, strings.Repeat("x", 600))
 }
 
-func (g *grid) eachRequest(from, to int64, do func(conn *client.Conn, offsets map[int32]int64)) {
-	conn := dial(g.t, g.broker)
-	for offset := from; offset < to; offset++ {
-		for first := int32(0); first < g.partitions; first += partitionsPerRequest {
-			offsets := map[int32]int64{}
-			for partition := first; partition < min(first+partitionsPerRequest, g.partitions); partition++ {
-				offsets[partition] = offset
+// eachRequest shares the partitions out among connections, each of which goes through the offsets in order.
+func (g *grid) eachRequest(from, to int64, do func(conn *client.Conn, offsets map[int32]int64) error) {
+	var group errgroup.Group
+	for first := range int32(connections) {
+		conn := dial(g.t, g.broker)
+		group.Go(func() (err error) {
+			defer conn.Close()
+			for offset := from; offset < to && err == nil; offset++ {
+				offsets := map[int32]int64{}
+				for partition := first; partition < g.partitions; partition += connections {
+					offsets[partition] = offset
+				}
+				err = do(conn, offsets)
 			}
-			do(conn, offsets)
-		}
+			return err
+		})
 	}
+	check(g.t, group.Wait())
 }
 
 func (g *grid) write(from, to int64) {
-	g.eachRequest(from, to, func(conn *client.Conn, offsets map[int32]int64) {
+	g.eachRequest(from, to, func(conn *client.Conn, offsets map[int32]int64) error {
 		var parts []client.Part
 		for partition, offset := range offsets {
 			batch := client.Batch{Records: []kmsg.Record{{Value: []byte(cell(partition, offset))}}}
 			parts = append(parts, client.Part{Topic: wideTopic, Partition: partition, Batch: batch.Encode()})
 		}
 		var response kmsg.ProduceResponse
-		check(g.t, conn.Call(client.ProduceRequest(parts...), &response))
-		for _, answer := range response.Topics[0].Partitions {
-			check(g.t, kerr.ErrorForCode(answer.ErrorCode))
+		if err := conn.Call(client.ProduceRequest(parts...), &response); err != nil {
+			return err
 		}
+		for _, answer := range response.Topics[0].Partitions {
+			if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
+				return fmt.Errorf("produce to partition %d: %w", answer.Partition, err)
+			}
+		}
+		return nil
 	})
 	g.requireEnd(to)
 }
 
 func (g *grid) read(end int64) {
-	g.eachRequest(0, end, func(conn *client.Conn, offsets map[int32]int64) {
+	g.eachRequest(0, end, func(conn *client.Conn, offsets map[int32]int64) error {
 		partitions, err := conn.Fetch(wideTopic, offsets, 0)
-		check(g.t, err)
 		for _, fetched := range partitions {
 			offset := offsets[fetched.Partition]
 			records, _, err := fetched.Records(offset)
 			if err != nil || len(records) == 0 || string(records[0].Value) != cell(fetched.Partition, offset) {
-				g.t.Fatalf("partition %d does not give its record at offset %d: %v", fetched.Partition, offset, err)
+				return errors.Join(fmt.Errorf("partition %d does not give its record at offset %d", fetched.Partition, offset), err)
 			}
 		}
+		return err
 	})
 }
 
