@@ -54,3 +54,12 @@ func TestReplaceFileOnAFullDiskLeavesNothingBehind(t *testing.T) {
 		t.Error("IsFull goes by the text")
 	}
 }
+
+func TestMkdirAllFinishesWhatAKilledProcessBegan(t *testing.T) {
+	disk := crashfs.New(1)
+	check(t, disk.Mkdir("/a"))
+	disk = disk.Kill()
+	check(t, vfs.MkdirAll(disk, "/a/b"))
+	_, err := disk.PowerCutLosingAll().Stat("/a/b")
+	check(t, err)
+}

@@ -30,7 +30,7 @@ var (
 	notTheProduct = []string{"interop", "internal/e2e", "internal/simulation", "internal/vfs/crashfs"}
 	// suites are tried in this order, after the package of the call itself.
 	suites     = []string{"./logmanager", "./log", "./internal/simulation", "./internal/metadata", "./internal/replica", "./internal/inspect"}
-	failedTest = regexp.MustCompile(`--- FAIL: (\w+)`)
+	failedTest = regexp.MustCompile(`(?:--- FAIL:|running tests:)\s+(\w+)`) // The second is one that hangs.
 )
 
 // variant is a source file without one of its syncs.
@@ -134,7 +134,7 @@ func (v variant) try(scratch string, passing map[string]bool) (string, error) {
 		if i > 0 && suite == own {
 			continue
 		}
-		output, err := exec.Command("go", "test", "-vet=off", "-failfast", "-timeout=5m", "-overlay", overlayPath, suite).CombinedOutput()
+		output, err := exec.Command("go", "test", "-vet=off", "-failfast", "-timeout=90s", "-overlay", overlayPath, suite).CombinedOutput()
 		if err == nil {
 			continue
 		}
