@@ -53,6 +53,21 @@ func (s *Server) CPU() (time.Duration, error) {
 	return time.Duration(used.Nano()), err
 }
 
+// CompilerCPU returns the part of CPU that a JVM's compiler threads have used. It is 0 for other programs.
+func (s *Server) CompilerCPU() (total time.Duration) {
+	threads, _ := filepath.Glob(s.proc("task/*"))
+	for _, thread := range threads {
+		// A thread that has just ended reads as empty.
+		if name, _ := os.ReadFile(filepath.Join(thread, "comm")); bytes.Contains(name, []byte(" CompilerThre")) {
+			stat, _ := os.ReadFile(filepath.Join(thread, "schedstat"))
+			running, _, _ := strings.Cut(string(stat), " ")
+			nanoseconds, _ := strconv.ParseInt(running, 10, 64)
+			total += time.Duration(nanoseconds)
+		}
+	}
+	return total
+}
+
 // Resident returns the process's resident memory, now and at its peak.
 func (s *Server) Resident() (nowBytes, peakBytes int64, err error) {
 	status, err := os.ReadFile(s.proc("status"))

@@ -9,8 +9,11 @@
 // Kafka has the heap and collector of its own start script, and both brokers their default settings,
 // except that between rounds a deleted topic is removed at once.
 //
-// The brokers take turns, and the order rotates from round to round. Each is warmed up on a load before
-// it is timed on it. Each round has a new topic. Before the clock starts, every partition has been
+// The brokers take turns, and the order rotates from round to round. Each runs a load before it is
+// timed on it, Kafka until its JIT compiler takes under 5% of its CPU; the table shows that share for the
+// timed rounds. Each round has a new topic.
+//
+// Before the clock starts, every partition has been
 // written to, both brokers are idle, the file system is synced, and memory is touched and freed, because
 // on a virtual machine the first use of a page can cost ten times the write into it.
 //
@@ -91,7 +94,7 @@ func parseFlags() (o options, err error) {
 	flag.StringVar(&o.binary, "broker", "", "measure this Cordwood `binary` instead of building one")
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to take each measurement")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the length of a round")
-	flag.DurationVar(&o.warmUp, "warm-up", 15*time.Second, "how long Kafka runs a load before it is timed; twice as long for the first")
+	flag.DurationVar(&o.warmUp, "warm-up", time.Minute, "the longest that Kafka runs a load untimed, while its JIT compiler is busy")
 	flag.Float64Var(&o.roundGiB, "round-gib", 4, "end a round early once it has written this much")
 	flag.Float64Var(&o.restartGiB, "restart-gib", 8, "restart with this much stored, and with a tenth of it")
 	flag.Parse()
@@ -136,7 +139,7 @@ func run(o options) (err error) {
 	began := time.Now()
 	// What was measured before a failure is still printed.
 	defer func() {
-		fmt.Printf("%s\nKafka %s. Medians (lowest-highest) of %d rounds of %v or %g GiB, after %v of warm-up for Kafka. The run took %v.\n\n%s",
+		fmt.Printf("%s\nKafka %s. Medians (lowest-highest) of %d rounds of %v or %g GiB, after up to %v of warm-up. The run took %v.\n\n%s",
 			machine, kafka.Release, b.rounds, b.duration, b.roundGiB, b.warmUp, time.Since(began).Round(time.Second), &b.table)
 	}()
 	for _, part := range []func() error{b.measureStart, b.measureTraffic, b.measureRestart} {

@@ -93,7 +93,9 @@ func (t *table) String() string {
 		for _, pair := range comparisons {
 			quotients = append(quotients, r.ratio(pair))
 		}
-		measured, ratios = append(measured, cells), append(ratios, quotients)
+		if measured = append(measured, cells); strings.Join(quotients[1:], "") != "" {
+			ratios = append(ratios, quotients)
+		}
 	}
 	return markdown(measured) + "\n" + markdown(ratios)
 }

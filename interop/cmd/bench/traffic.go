@@ -12,6 +12,12 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/server"
 )
 
+const (
+	warmUpRound = 8 * time.Second
+	// warmCompilerPercent of its CPU is the most that a warm JVM spends compiling.
+	warmCompilerPercent = 5
+)
+
 // promptRemoval keeps one round's files from being deleted during another's.
 var promptRemoval = []string{"log.initial.task.delay.ms=0", "log.segment.delete.delay.ms=200"}
 
@@ -38,6 +44,11 @@ type outcome struct {
 	valueBytes   int64
 	latencies    []time.Duration
 	elapsed, cpu time.Duration
+	compilerCPU  time.Duration
+}
+
+func (o outcome) compilerPercent() float64 {
+	return 100 * float64(o.compilerCPU) / float64(max(o.cpu, 1))
 }
 
 var loads = []load{
@@ -60,8 +71,8 @@ func (b *bench) measureTraffic() error {
 				return err
 			}
 			brokers := map[contender]*server.Server{cordwoodDefault: cordwood, kafkaDefault: apache}
-			for i, l := range wanted {
-				if err := b.warm(l, brokers, i == 0); err != nil {
+			for _, l := range wanted {
+				if err := b.warm(l, brokers); err != nil {
 					return fmt.Errorf("%s: %w", l.name, err)
 				}
 				if err := b.measureLoad(l, brokers); err != nil {
@@ -80,20 +91,20 @@ func (b *bench) measureTraffic() error {
 	})
 }
 
-// warm gives Kafka's compiler time, and twice as much for the first load. Cordwood gets one round.
-func (b *bench) warm(l load, brokers map[contender]*server.Server, first bool) error {
-	times := [contenders]time.Duration{cordwoodDefault: b.duration, kafkaDefault: b.warmUp}
-	if first {
-		times[kafkaDefault] *= 2
+// warm runs a load untimed: once on Cordwood, and on Kafka until its compiler has little left to do.
+func (b *bench) warm(l load, brokers map[contender]*server.Server) error {
+	if _, err := b.round(l, brokers[cordwoodDefault], cordwoodDefault, b.duration, b.ctx.Err); err != nil {
+		return fmt.Errorf("%v: %w", cordwoodDefault, err)
 	}
-	for _, c := range defaults {
-		log.Printf("%s: warming up %v", l.name, c)
-		for left := times[c]; left > 0; {
-			o, err := b.round(l, brokers[c], c, left, b.ctx.Err)
-			if err != nil {
-				return fmt.Errorf("%v: %w", c, err)
-			}
-			left -= o.elapsed
+	for spent := time.Duration(0); spent < b.warmUp; {
+		o, err := b.round(l, brokers[kafkaDefault], kafkaDefault, min(warmUpRound, b.warmUp), b.ctx.Err)
+		if err != nil {
+			return fmt.Errorf("%v: %w", kafkaDefault, err)
+		}
+		spent += o.elapsed
+		log.Printf("%s: warming up Kafka for %v, compiler at %.0f%% of its CPU", l.name, spent.Round(time.Second), o.compilerPercent())
+		if o.compilerPercent() < warmCompilerPercent {
+			break
 		}
 	}
 	return nil
@@ -111,6 +122,9 @@ func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error 
 		o, err := b.round(l, brokers[c.product()], c, b.duration, settle)
 		if err != nil {
 			return err
+		}
+		if c == kafkaDefault {
+			b.table.add(lower(l.name+", JIT compiler's share of broker CPU, %"), c, o.compilerPercent())
 		}
 		if o.latencies == nil {
 			b.table.add(higher(l.name+", MiB/s"), c, float64(o.valueBytes)/mebibyte/o.elapsed.Seconds())
@@ -139,12 +153,13 @@ func (b *bench) round(l load, broker *server.Server, c contender, duration time.
 	if err := settle(); err != nil {
 		return o, err
 	}
+	compilerBefore := broker.CompilerCPU()
 	before, beforeErr := broker.CPU()
 	began := time.Now()
 	o, err = prepared.run(duration)
 	o.elapsed = time.Since(began)
 	after, afterErr := broker.CPU()
-	o.cpu = after - before
+	o.cpu, o.compilerCPU = after-before, broker.CompilerCPU()-compilerBefore
 	if err := errors.Join(beforeErr, err, afterErr, prepared.finish()); err != nil {
 		return o, err
 	}
