@@ -94,7 +94,7 @@ func parseFlags() (o options, err error) {
 	flag.StringVar(&o.binary, "broker", "", "measure this Cordwood `binary` instead of building one")
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to take each measurement")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the length of a round")
-	flag.DurationVar(&o.warmUp, "warm-up", time.Minute, "the longest that Kafka runs a load untimed, while its JIT compiler is busy")
+	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second, "the longest that Kafka runs a load untimed, while its JIT compiler is busy")
 	flag.Float64Var(&o.roundGiB, "round-gib", 4, "end a round early once it has written this much")
 	flag.Float64Var(&o.restartGiB, "restart-gib", 8, "restart with this much stored, and with a tenth of it")
 	flag.Parse()
