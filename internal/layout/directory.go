@@ -3,9 +3,11 @@
 package layout
 
 import (
+	"encoding/binary"
 	"encoding/hex"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/uuid"
@@ -40,13 +42,14 @@ const (
 	maxNameBytes  = 255
 )
 
-// DirName returns the name of a partition's directory. For any role but Live it has a random part, and
+// DirName returns the name of a partition's directory. For any role but Live it has a unique part, and
 // the topic is shortened if the name would not fit.
 func DirName(p checkpoint.Partition, role Role) string {
 	if role == Live {
 		return p.String()
 	}
 	id := uuid.New()
+	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixNano())) // So a listing has the oldest first.
 	rest := "-" + strconv.Itoa(int(p.Index)) + "." + hex.EncodeToString(id[:]) + string(role)
 	return p.Topic[:min(len(p.Topic), maxNameBytes-len(rest))] + rest
 }

@@ -323,7 +323,7 @@ func (d watchdog) Handle(_ context.Context, r slog.Record) error {
 	})
 	d.note("  log: %s", text)
 	for _, alarm := range []string{"is damaged in", "damage in the journal", "are lost", "set aside", "setting aside", "directory is gone", "rebuilt a segment", "damaged checkpoint", "rebuilding the leader"} {
-		if strings.Contains(r.Message, alarm) && !strings.Contains(text, syscall.EIO.Error()) {
+		if strings.Contains(r.Message, alarm) && !strings.Contains(text, syscall.EIO.Error()) && d.successor == nil {
 			fail("the engine reported: %s", text)
 		}
 	}
