@@ -12,18 +12,24 @@ import (
 )
 
 const (
-	maxFileBytes  = 8 << 20
-	minFiles      = 4
-	maxDiskShare  = 8 // One part in this many.
-	zeroStepBytes = 256 << 10
+	maxFileBytes = 8 << 20
+	minFiles     = 4
+	maxDiskShare = 8 // One part in this many.
+	// A sync of blocks that were never written has metadata to write too, and takes several times as long.
+	// A commit below smallCommitBytes spares the next ones that, by writing zeros ahead of itself.
+	smallCommitBytes, zeroStepBytes = 32 << 10, 1 << 20
 )
 
-// file is a journal file. All its blocks were written and synced before it took a commit, so that a
-// sync has no metadata to write.
+// zeros is small, because Linux sizes its cached pages by the write, and large ones slow every later sync.
+var zeros [4 * blockBytes]byte
+
+// file is a journal file. Its length is fixed and its space is reserved.
 type file struct {
 	vfs.File
 	number         int
 	size, position int64
+	// written is how far this process has ever written to it.
+	written int64
 }
 
 func (f *file) room() int64 { return f.size - f.position }
@@ -33,10 +39,20 @@ func (f *file) write(data []byte) error {
 	if _, err := f.WriteAt(data, f.position); err != nil {
 		return err
 	}
+	end := f.position + int64(len(data))
+	if end > f.written && len(data) < smallCommitBytes {
+		for f.written = end; f.written < min(end+zeroStepBytes, f.size); {
+			n, err := f.WriteAt(zeros[:min(int64(len(zeros)), f.size-f.written)], f.written)
+			if err != nil {
+				return err
+			}
+			f.written += int64(n)
+		}
+	}
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	f.position += int64(len(data))
+	f.position, f.written = end, max(f.written, end)
 	return nil
 }
 
@@ -206,27 +222,16 @@ func (j *Journal) createFile(number int) (*file, error) {
 		return nil, err
 	}
 	f := &file{File: opened, number: number, size: j.files.fileBytes}
-	if err = f.zero(); err == nil {
+	if err = f.Allocate(0, f.size); err == nil {
+		err = f.Truncate(f.size)
+	}
+	if err == nil {
 		err = j.volume.SyncDir(j.volume.Root())
 	}
 	if err != nil {
 		return nil, errors.Join(err, f.Close(), j.volume.Remove(j.filePath(number)))
 	}
 	return f, nil
-}
-
-// zero writes every block. Each step is synced, so that a commit never queues behind the whole file.
-func (f *file) zero() error {
-	if err := f.Allocate(0, f.size); err != nil {
-		return err
-	}
-	zeros := make([]byte, min(f.size, zeroStepBytes))
-	for f.position < f.size {
-		if err := f.write(zeros[:min(int64(len(zeros)), f.room())]); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // shrink removes the free files but one.
