@@ -87,7 +87,7 @@ func (l *loader) run() (err error) {
 		defer l.lockAll()()
 		l.slot = l.journal.Join(member{l.Log}, l.incarnation)
 		if !l.journal.Started() {
-			return nil // The journal's first checkpoint syncs the log and takes it in.
+			return nil // The journal's Start makes the log durable.
 		}
 	}
 	if isNew && l.end.offset == 0 {

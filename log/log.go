@@ -109,8 +109,21 @@ type stored struct {
 	// syncedBase is the first segment that may have anything unsynced, in any of its files.
 	syncedBase int64
 	// entry describes the log as of the last full sync.
-	entry journal.Entry
+	entry     journal.Entry
+	recovered outcome
 }
+
+// outcome says how the log, as it was opened, stands to the journal's record of it.
+type outcome int
+
+const (
+	// unrecorded means that the same record would not lead recovery to the same end again.
+	unrecorded outcome = iota
+	// extended means that it would, once the log is synced.
+	extended
+	// replayed means that the record holds everything.
+	replayed
+)
 
 // writer is the state that appends need and readers do not.
 type writer struct {

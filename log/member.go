@@ -52,6 +52,18 @@ func (m member) Flush() {
 	_ = m.flush() // A failure has fenced the volume, which reports it.
 }
 
+func (m member) Recovered() error {
+	defer m.lockAll()()
+	switch m.stored.recovered {
+	case replayed:
+		return nil
+	case extended:
+		return m.syncLocked()
+	default:
+		return m.reincarnate(m.end)
+	}
+}
+
 func (m member) Checkpoint() (journal.Entry, bool, error) {
 	m.syncMu.Lock()
 	defer m.syncMu.Unlock()

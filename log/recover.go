@@ -36,6 +36,12 @@ func (l *loader) recover() error {
 			return err
 		}
 		l.end = mark{offset: recovered.NextOffset, base: s.BaseOffset(), position: size}
+		if l.exact {
+			l.stored.recovered = extended
+		}
+		if resumed && len(scanned) == 1 && recovered.CutBytes == 0 && l.end.offset == l.syncedOffset && !l.options.Interrupted && !s.Suspect() {
+			l.stored.recovered = replayed
+		}
 		short := l.exact && l.end.offset < min(l.syncedOffset, limit) && min(l.syncedOffset, limit) > l.start
 		if short || s.Suspect() {
 			if err := l.markSuspect(s); err != nil {
@@ -161,9 +167,13 @@ func (l *loader) finish() error {
 		}
 	}
 	if nextOffset := max(l.syncedOffset, l.start); l.end.offset < nextOffset {
+		l.stored.recovered = unrecorded // The gap would look like a lost tail.
 		if err := l.roll(nextOffset); err != nil {
 			return err
 		}
+	}
+	if l.stored.recovered == replayed && l.dir.IsDirty() {
+		l.stored.recovered = extended
 	}
 	l.epochs = l.epochs.before(l.end.offset + 1).from(l.start)
 	if l.firstDirty > l.end.offset {

@@ -192,3 +192,13 @@ func TestARewriteGivesWayToATruncation(t *testing.T) {
 	c.must(<-truncated)
 	c.wantOffsets(span(0, 2))
 }
+
+func TestARewriteFirstMovesRecoveryPastItsSegments(t *testing.T) {
+	f := newFixture(t, func(c *log.Config) { c.Durability = log.DurabilityPageCache })
+	f.fillSegments(3, 3)
+	r, err := f.BeginRewrite(t.Context())
+	f.must(err)
+	f.must(thin(r, r.Segments()[1:], []int64{3}, 4))
+	f.cutPower()
+	f.wantOffsets(span(0, 4, 5, 6))
+}

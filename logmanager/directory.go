@@ -28,6 +28,8 @@ type directory struct {
 	// journal is set by Load, under the manager's mu, unless the directory is offline by then.
 	journal *journal.Journal
 	offsets offsetFiles
+	// recovering says that layout.RecoveringFile is there. After Load, it belongs to the checkpoint.
+	recovering bool
 	// scrub belongs to the scrub job.
 	scrub layout.Scrub
 
@@ -67,6 +69,17 @@ func (d *directory) logOptions(topicID [16]byte, config log.Config) log.Options 
 		Config: config, TopicID: topicID, Logger: m.options.Logger, Now: m.options.Now, OnSuspect: m.repairDue.Raise,
 		Volume: d.volume, Journal: d.journal,
 	}
+}
+
+// stage is the directory's part in a checkpoint, which has synced every log by then.
+func (d *directory) stage() error {
+	if d.recovering {
+		if err := vfs.RemoveIfExists(d.volume, d.file(layout.RecoveringFile)); err != nil {
+			return err
+		}
+		d.recovering = false
+	}
+	return d.stageOffsets(allOffsetFiles...)
 }
 
 // retire gives a partition's directory the role Deleted or Stray, durably after the next SyncDir.

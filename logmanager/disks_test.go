@@ -122,6 +122,7 @@ func TestAFullDiskRefusesProducersAndNothingElse(t *testing.T) {
 	f.must(err)
 	f.disk.SetCapacity(capacity - usage.FreeBytes)
 	f.cutPower()
+	f.step("checkpoint")
 	f.want(p0, 0, end)
 	end = f.fillDisk() // The power cut freed some space that was only reserved.
 	_, err = f.tryAdd(f.log(p0))

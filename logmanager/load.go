@@ -109,7 +109,7 @@ func (s *survey) load(ctx context.Context) error {
 	j := journal.New(s.past, journal.Options{
 		Volume: d.volume, Tasks: m.tasks, Logger: m.options.Logger, MaxBytes: m.options.JournalBytes,
 		CheckpointBytes: m.options.CheckpointBytes, CheckpointInterval: m.options.CheckpointInterval,
-		Stage: func() error { return d.stageOffsets(allOffsetFiles...) },
+		Stage: d.stage,
 	})
 	m.mu.Lock()
 	d.journal = j
@@ -117,13 +117,16 @@ func (s *survey) load(ctx context.Context) error {
 	if err := s.openLogs(ctx, kept); err != nil {
 		return err
 	}
-	// A new directory does without, and so starts sooner. One that has held partitions may still have
-	// their lines in Kafka's checkpoint files.
-	if err := j.Start(s.past.Found || len(s.found) > 0); err != nil || !recovering {
+	// A new directory needs no checkpoint, and one whose snapshot lists just the partitions that are
+	// kept need not wait for one. In any other, frames or Kafka's files would outlive what explains them.
+	settled := s.past.Found && len(kept) == len(s.found) && len(s.deleted)+len(s.unclaimed) == 0 &&
+		!slices.ContainsFunc(kept, func(f *found) bool { return f.role == layout.Future })
+	isNew := !s.past.Found && len(s.found) == 0
+	if err := j.Start(!isNew && !settled); err != nil || !recovering {
 		return err
 	}
 	m.options.Logger.Info("recovered", "dir", d.path, "partitions", len(kept), "took", time.Since(began).Round(time.Millisecond))
-	return d.volume.Remove(d.file(layout.RecoveringFile))
+	return nil
 }
 
 // prepare marks the directory as in use, carries out the fates, and returns the partitions to open.
@@ -179,8 +182,8 @@ func (s *survey) markRunning(recovering bool) error {
 			return err
 		}
 	}
-	if !recovering {
-		return vfs.RemoveIfExists(d.volume, d.file(layout.RecoveringFile))
+	if d.recovering = recovering || s.interrupted; !recovering {
+		return nil
 	}
 	file, err := d.volume.Open(d.file(layout.RecoveringFile), vfs.Create)
 	if err != nil {

@@ -98,6 +98,7 @@ func TestDamagedCheckpointFilesCostNoRecords(t *testing.T) {
 		}
 		f.start(f.disk)
 		f.want(p0, 1, 6)
+		f.step("checkpoint")
 		wantEqual(t, "the recovery points", f.read("/a/recovery-point-offset-checkpoint"), "0\n2\norders 0 6\norders 1 1\n")
 	}
 }
@@ -306,4 +307,31 @@ func TestKafka4893And5232TheDeleteNameFitsAndParses(t *testing.T) {
 		f.step("sweep")
 		f.wantNames("/a", "-12345", 0)
 	}
+}
+
+func TestAStartSyncsNoSegmentThatTheJournalCoversAndStillServesOnlyWhatIsDurable(t *testing.T) {
+	eachSeed(t, func(f *fixture) {
+		f.produce(p0, 3)
+		f.failOnce(crashfs.Sync, journal0, syscall.EIO) // The commit stays in the page cache, marked clean.
+		wantError(t, f.log(p0).Commit(t.Context(), f.add(p0, 4)), "offline")
+		f.disk = f.disk.Kill()
+		f.failOnce(crashfs.Sync, ".log", syscall.EIO)
+		f.start(f.disk)
+		f.want(p0, 0, 7)
+		f.cutPower()
+		f.want(p0, 0, 7)
+	})
+}
+
+func TestRecordsAfterAGapThatRecoveryLeftSurviveASecondCrash(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a")
+	f.config.Durability = log.DurabilityPageCache
+	f.begin().step("checkpoint")
+	_, err := f.log(p0).DeleteRecords(f.add(p0, 3))
+	f.must(err)
+	f.config.Durability = log.DurabilityDisk
+	f.cutPower()
+	f.produce(p0, 1)
+	f.cutPower()
+	f.want(p0, 3, 4)
 }

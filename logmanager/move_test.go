@@ -14,7 +14,7 @@ import (
 
 // newMovable has offsets 1 to 4 of p0 in two segments in /a.
 func newMovable(t *testing.T, disk *crashfs.FS) *fixture {
-	f := fixtureOn(t, disk, "/a", "/b")
+	f := fixtureOn(t, disk, "/a", "/b").warmUp() // So that commits in /b go to its journal.
 	f.produce(p0, 3)
 	f.must(f.log(p0).Roll())
 	f.produce(p0, 2)
@@ -193,4 +193,27 @@ func TestTheOriginalIsKeptWhileItsCopyCannotBeFound(t *testing.T) {
 	f.cutPower()
 	f.step("sweep")
 	f.wantNames("/a", "-stray", 1)
+}
+
+func TestACopyThatHasItsTopicIDIsWhole(t *testing.T) {
+	for seed := range uint64(32) {
+		f := newMovable(t, crashfs.New(seed))
+		f.must(f.Move(p0, "/b"))
+		var next *crashfs.FS
+		named := false
+		f.disk.SetHook(func(op crashfs.Op) error {
+			if named && next == nil {
+				next = f.disk.PowerCut()
+			}
+			named = named || op.Kind == crashfs.Rename && strings.HasSuffix(op.NewPath, "-future/partition.metadata")
+			return nil
+		})
+		f.step("move")
+		f.options.Dirs = []string{"/b"} // The original's disk is lost too.
+		f.start(next)
+		if _, err := f.Log(p0); err == nil {
+			f.want(p0, 1, 5)
+			f.wantNames("/b/orders-0", ".log", 2)
+		}
+	}
 }

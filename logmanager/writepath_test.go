@@ -360,6 +360,7 @@ func TestReplayRestoresLeaderEpochs(t *testing.T) {
 		}
 	}
 	f.cutPower()
+	f.step("checkpoint")
 	wantEqual(t, "the epochs", f.read("/a/orders-0/leader-epoch-checkpoint"), "0\n3\n0 0\n1 2\n2 4\n")
 }
 

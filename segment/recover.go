@@ -100,7 +100,6 @@ func (s *Segment) Recover(r Recovery) (Recovered, error) {
 		err = s.rewrite(unsynced)
 	}
 	s.allocated, s.spare = s.size, true
-	s.data.StartWriteback(s.writtenBack, s.size-s.writtenBack)
 	s.writtenBack = s.size / pageBytes * pageBytes
 	return Recovered{NextOffset: s.nextOffset, CutBytes: file.Size - s.size}, err
 }

@@ -96,7 +96,7 @@ func (j *Journal) checkpoint() (err error) {
 	j.coveredBytes.Store(appended)
 	j.Stats.Checkpoints.Add(1)
 	j.Stats.CheckpointNanoseconds.Add(int64(time.Since(began)))
-	return nil
+	return j.adoptFiles()
 }
 
 func (j *Journal) store(snapshot Snapshot) error {

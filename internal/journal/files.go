@@ -58,14 +58,15 @@ func (f *file) write(data []byte) error {
 
 // files is the pool of journal files.
 type files struct {
-	// These are set before the first commit.
-	inherited []int
+	// fileBytes is set before the first commit.
 	fileBytes int64
-	maxFiles  int
 
 	growth sync.WaitGroup
 
-	mu sync.Mutex
+	mu       sync.Mutex
+	maxFiles int
+	// inherited numbers the files of the last process, until the first checkpoint has made them void.
+	inherited []int
 	// used holds commits that the snapshot does not cover, oldest first. current is its last file, or nil.
 	used, free []*file
 	current    *file
@@ -144,8 +145,7 @@ func (j *Journal) filePath(number int) string {
 	return filepath.Join(j.volume.Root(), FileName(number))
 }
 
-// adoptFiles sizes the pool, and takes over the files of the last process, whose commits are void by now.
-func (j *Journal) adoptFiles() error {
+func (j *Journal) sizeFiles() error {
 	usage, err := j.volume.Usage(j.volume.Root())
 	if err != nil {
 		return err
@@ -154,13 +154,22 @@ func (j *Journal) adoptFiles() error {
 	budget := min(j.options.MaxBytes, usage.TotalBytes/maxDiskShare)
 	p.fileBytes = max(min(maxFileBytes, budget/minFiles)/blockBytes, 1) * blockBytes
 	p.maxFiles = int(budget / p.fileBytes)
-	for _, number := range p.inherited {
+	return nil
+}
+
+// adoptFiles takes over the files of the last process, after a checkpoint.
+func (j *Journal) adoptFiles() error {
+	p := &j.files
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ; len(p.inherited) > 0; p.inherited = p.inherited[1:] {
+		number := p.inherited[0]
 		path := j.filePath(number)
 		info, err := j.volume.Stat(path)
 		if err != nil {
 			return err
 		}
-		if info.Size != p.fileBytes || len(p.free) == p.maxFiles {
+		if info.Size != p.fileBytes || len(p.used)+len(p.free) >= p.maxFiles {
 			if err := j.volume.Remove(path); err != nil {
 				return err
 			}
@@ -180,7 +189,7 @@ func (j *Journal) adoptFiles() error {
 func (j *Journal) growIfWanted() {
 	p := &j.files
 	p.mu.Lock()
-	grow := p.wanted && !p.growing && len(p.used)+len(p.free) < p.maxFiles && !p.refused
+	grow := p.wanted && !p.growing && len(p.used)+len(p.free) < p.maxFiles && !p.refused && len(p.inherited) == 0
 	number := 0
 	if grow {
 		p.growing = true

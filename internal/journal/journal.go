@@ -18,6 +18,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -25,6 +26,7 @@ import (
 	"time"
 
 	"github.com/cordwood/cordwood/internal/task"
+	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/volume"
 )
 
@@ -92,6 +94,8 @@ type Member interface {
 	SyncDirectly() (Frame, error)
 	// Flush writes out the appends that are held in memory.
 	Flush()
+	// Recovered makes durable whatever recovery has found or changed that replaying again would not restore.
+	Recovered() error
 	// Checkpoint syncs the member's files, and describes them as they were before the sync. It reports
 	// false if the member has left.
 	Checkpoint() (Entry, bool, error)
@@ -129,6 +133,8 @@ type Journal struct {
 	volume     *volume.Volume
 	generation uint64
 	files      files
+	// lastCommit is the last process's, until Start.
+	lastCommit rawCommit
 	// directSyncs has room for the direct syncs that may run at once.
 	directSyncs chan struct{}
 
@@ -171,23 +177,28 @@ func New(past *Past, options Options) *Journal {
 		options: options, volume: options.Volume, generation: binary.BigEndian.Uint64(random[:]),
 		directSyncs: make(chan struct{}, syncWorkers), checkpointDue: task.NewSignal(), checkpointEnded: make(chan struct{}),
 	}
-	j.files.inherited = past.fileNumbers
+	j.files.inherited, j.lastCommit = past.fileNumbers, past.last
 	return j
 }
 
-// Start follows the recovery of the members. Its checkpoint makes what they found durable, and voids
-// the frames of the last process. The journal's jobs then run until Tasks is stopped.
+// Start follows the recovery of the members, and makes what they found durable. The journal's jobs then
+// run until Tasks is stopped.
+//
+// With checkpoint it does so by a checkpoint. Without, the members sync only what no frame covers, and
+// the first checkpoint follows in the background. Until that ends, the last process's snapshot and frames
+// stay in force, and commits are direct syncs.
 func (j *Journal) Start(checkpoint bool) error {
-	if checkpoint {
-		if err := j.Checkpoint(); err != nil {
-			return err
-		}
+	err := j.sizeFiles()
+	if err == nil && checkpoint {
+		err = j.Checkpoint()
+	} else if err == nil {
+		err = j.carryOn()
 	}
-	if err := j.adoptFiles(); err != nil {
+	if err != nil {
 		return err
 	}
 	j.mu.Lock()
-	j.started = true
+	j.started, j.lastCommit = true, rawCommit{}
 	j.mu.Unlock()
 	j.options.Tasks.Repeat(task.Job{
 		Name: CheckpointJob, Delay: j.options.CheckpointInterval, Interval: j.options.CheckpointInterval,
@@ -199,6 +210,30 @@ func (j *Journal) Start(checkpoint bool) error {
 	return nil
 }
 
+func (j *Journal) carryOn() error {
+	// No commit came after the last one to say that it was synced. If its sync failed, it is in the page
+	// cache and marked clean, so it is written again.
+	if last := j.lastCommit; last.data != nil {
+		file, err := j.volume.Open(last.path, vfs.ReadWrite)
+		if err != nil {
+			return err
+		}
+		if _, err = file.WriteAt(last.data, last.position); err == nil {
+			err = file.Sync()
+		}
+		if err := errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+	}
+	j.mu.Lock()
+	slots := slices.Clone(j.slots)
+	j.mu.Unlock()
+	if len(slots) > 0 {
+		j.RequestCheckpoint()
+	}
+	return j.options.Tasks.Each(len(slots), syncWorkers, func(i int) error { return slots[i].member.Recovered() })
+}
+
 // Started reports whether Start has succeeded. A member that joins later is in no snapshot until the
 // next checkpoint, so it has to keep a record of its incarnation itself.
 func (j *Journal) Started() bool {
@@ -207,7 +242,7 @@ func (j *Journal) Started() bool {
 	return j.started
 }
 
-// NextIncarnation returns a number that no frame or entry has. Call it only after Start.
+// NextIncarnation returns a number that no frame or entry has, once the recovered members have joined.
 func (j *Journal) NextIncarnation() uint64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()

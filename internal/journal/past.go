@@ -32,6 +32,7 @@ type Past struct {
 	FrameBytes int64
 
 	fileNumbers []int
+	last        rawCommit
 	files       map[int]vfs.File
 	members     map[Key]*History
 }
@@ -51,6 +52,14 @@ type liveCommit struct {
 	path   string
 	frames []StoredFrame
 	whole  bool
+}
+
+// rawCommit is a live commit's bytes and their place.
+type rawCommit struct {
+	number   uint64
+	path     string
+	position int64
+	data     []byte
 }
 
 // Read reads the journal and the snapshot in dir, if there are any. It never writes. Close the result.
@@ -89,6 +98,7 @@ func (p *Past) read(fsys vfs.FS, dir string) (err error) {
 		if buffer, err = readLive(file, buffer, snapshot); err != nil {
 			return err
 		}
+		var last *Commit
 		for c, err := range Commits(buffer) {
 			if err != nil {
 				return fmt.Errorf("%s: %w", path, err)
@@ -99,7 +109,12 @@ func (p *Past) read(fsys vfs.FS, dir string) (err error) {
 					frames[i].FileNumber = number
 				}
 				commits = append(commits, liveCommit{number: c.Number, path: path, frames: frames, whole: whole})
+				last = &c
 			}
+		}
+		if last != nil && (p.last.data == nil || last.Number >= p.last.number) {
+			data := buffer[last.Position:][:commitHeaderBytes+len(last.frames)]
+			p.last = rawCommit{number: last.Number, path: path, position: last.Position, data: append(p.last.data[:0], data...)}
 		}
 	}
 	p.distribute(commits, snapshot.FirstCommit)

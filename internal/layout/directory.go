@@ -19,7 +19,7 @@ const (
 	// GuardDir is there from a start to a clean stop. Kafka refuses a directory that it does not know,
 	// which keeps it away from logs that lack what the journal holds.
 	GuardDir = "cordwood-running"
-	// RecoveringFile is there during a recovery. If the next one finds it, the page cache may hold
+	// RecoveringFile is there from a recovery until the first checkpoint. If the next one finds it, the page cache may hold
 	// changes that nothing else gives away.
 	RecoveringFile = "cordwood-recovering"
 	// UnclaimedPrefix starts the name of a file of journaled batches whose partition was not found.

@@ -15,7 +15,8 @@ type dirtiness struct {
 	syncMu  sync.Mutex
 }
 
-func (d *dirtiness) isDirty() bool { return d.synced.Load() < d.changes.Load() }
+// IsDirty reports whether a Sync would have anything to do.
+func (d *dirtiness) IsDirty() bool { return d.synced.Load() < d.changes.Load() }
 
 // MarkDirty makes the next Sync reach the disk. Recovery needs it for what an earlier process wrote.
 func (d *dirtiness) MarkDirty() { d.changes.Add(1) }

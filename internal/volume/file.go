@@ -108,7 +108,7 @@ func (f *File) settle() {
 		if f.holds == 0 {
 			f.closeDescriptor()
 		}
-	case f.isDirty():
+	case f.IsDirty():
 		cache.dirty.push(f)
 	default:
 		cache.clean.push(f)
@@ -269,7 +269,7 @@ func (f *File) StartWriteback(offset, length int64) {
 
 // Sync makes every finished write durable. It costs nothing if there was none.
 func (f *File) Sync() error {
-	if !f.isDirty() {
+	if !f.IsDirty() {
 		return nil
 	}
 	return f.change(func(d vfs.File) error { return f.cover(d.Sync) })

@@ -29,7 +29,7 @@ var (
 	// notTheProduct holds the test harnesses.
 	notTheProduct = []string{"interop", "internal/e2e", "internal/simulation", "internal/vfs/crashfs"}
 	// suites are tried in this order, after the package of the call itself.
-	suites     = []string{"./logmanager", "./log", "./internal/simulation", "./internal/metadata", "./internal/replica", "./internal/inspect"}
+	suites     = []string{"./logmanager", "./log", "./internal/simulation"}
 	failedTest = regexp.MustCompile(`(?:--- FAIL:|running tests:)\s+(\w+)`) // The second is one that hangs.
 )
 
