@@ -24,7 +24,7 @@ const (
 	maxPendingEntries = 64
 	// maxBufferedBatchBytes is the size above which copying a batch costs more than a write saves.
 	maxBufferedBatchBytes = volume.BufferBytes / 4
-	writebackStepBytes    = 1 << 20
+	writebackStepBytes    = 512 << 10
 )
 
 var errSealed = errors.New("the segment is sealed or closed")
@@ -199,7 +199,7 @@ func (s *Segment) flushIndexes(x *indexes, atLeast int) error {
 // function may block, and may run on any goroutine.
 func (s *Segment) Writeback() func() {
 	from, to := s.writtenBack, (s.size-s.tailBytes)/pageBytes*pageBytes
-	if to-from < writebackStepBytes {
+	if (to+s.writebackPhase)/writebackStepBytes <= (from+s.writebackPhase)/writebackStepBytes {
 		return nil
 	}
 	s.writtenBack = to

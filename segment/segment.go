@@ -10,6 +10,7 @@ package segment
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,8 @@ type Segment struct {
 	dir        *volume.Dir
 	options    Options
 	data       *volume.File
+	// writebackPhase keeps partitions that grow in step from all being written back at once.
+	writebackPhase int64
 
 	indexMu sync.Mutex // Held while indexes are loaded, replaced or renamed. Guards options.Suffix.
 	indexes atomic.Pointer[indexes]
@@ -100,6 +103,7 @@ func newSegment(dir string, baseOffset int64, options Options) *Segment {
 		options.IndexIntervalBytes = defaultIndexIntervalBytes
 	}
 	s := &Segment{baseOffset: baseOffset, dir: options.Dir, options: options, extent: emptyExtent(baseOffset)}
+	s.writebackPhase = int64(crc32.ChecksumIEEE([]byte(dir)) % writebackStepBytes)
 	s.firstTimestamp.Store(unknown)
 	return s
 }
