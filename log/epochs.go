@@ -1,13 +1,16 @@
 package log
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sort"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/vfs"
 )
 
 const noEpoch = -1
@@ -47,6 +50,25 @@ func (e epochs) from(startOffset int64) epochs {
 }
 
 func (e epochs) at(offset int64) int32 { return e.before(offset + 1).latest() }
+
+// readEpochs fills in stored.epochs the first time, and reports false if the file was then damaged.
+func (l *Log) readEpochs() (intact bool, _ error) {
+	if !l.stored.epochsUnread {
+		return true, nil
+	}
+	path := l.dir.Path(checkpoint.LeaderEpochFile)
+	data, err := vfs.ReadFile(l.volume, path, maxTextFileBytes)
+	if err == nil {
+		l.stored.epochs, err = checkpoint.ParseEpochs(data)
+	} else if !errors.Is(err, vfs.ErrTooLarge) && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if l.stored.epochsUnread = false; err != nil {
+		l.logger.Warn("rebuilding the leader epochs", "file", path, "error", err)
+		l.stored.epochs = []checkpoint.Epoch{{Epoch: noEpoch}} // Unlike any that will be stored.
+	}
+	return err == nil, nil
+}
 
 // BeginEpoch makes Append stamp batches with a leader epoch, which must not be below the latest. Those
 // who wait in Commit for batches of an earlier epoch fail. The epoch is durable with its first batch.

@@ -258,25 +258,15 @@ func checkOverflow(s *segment.Segment, limit int64) error {
 
 // loadEpochs falls back on the batches themselves if the file is damaged.
 func (l *loader) loadEpochs() error {
-	var damage error
-	l.stored.epochs = nil
-	if l.found.hasEpochs {
-		data, err := vfs.ReadFile(l.volume, l.dir.Path(checkpoint.LeaderEpochFile), maxTextFileBytes)
-		if err != nil && !errors.Is(err, vfs.ErrTooLarge) {
-			return err
-		}
-		l.stored.epochs, damage = checkpoint.ParseEpochs(data)
-		damage = cmp.Or(err, damage)
-	}
-	if l.epochs = l.stored.epochs; damage != nil {
-		l.logger.Warn("rebuilding the leader epochs", "file", l.dir.Path(checkpoint.LeaderEpochFile), "error", damage)
-		l.stored.epochs = []checkpoint.Epoch{{Epoch: noEpoch}} // Unlike any that will be stored.
-	}
+	l.stored.epochs, l.stored.epochsUnread = nil, l.found.hasEpochs
 	if l.entry != nil {
 		l.epochs = l.entry.Epochs
+		return nil // The file can wait for the next sync, which saves the start a read from the disk.
 	}
-	if l.entry != nil || damage == nil {
-		return nil
+	intact, err := l.readEpochs()
+	if err != nil || intact {
+		l.epochs = l.stored.epochs
+		return err
 	}
 	for s := range l.segments.from(l.start) {
 		if s.BaseOffset() >= l.scanFrom && !l.clean {

@@ -103,7 +103,8 @@ type Log struct {
 
 // stored is what the log's small files say.
 type stored struct {
-	epochs []checkpoint.Epoch
+	epochs       []checkpoint.Epoch
+	epochsUnread bool
 	// The markers' names, or "" for none.
 	startMarker, incarnationMarker string
 	// syncedBase is the first segment that may have anything unsynced, in any of its files.

@@ -156,6 +156,9 @@ func (l *Log) syncCaptured(c capture) error {
 			return err
 		}
 	}
+	if _, err := l.readEpochs(); err != nil {
+		return err
+	}
 	if !slices.Equal(c.epochs, l.stored.epochs) {
 		if err := l.dir.Stage(checkpoint.LeaderEpochFile, checkpoint.EncodeEpochs(c.epochs)); err != nil {
 			return err

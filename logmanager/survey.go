@@ -15,6 +15,10 @@ import (
 	"github.com/cordwood/cordwood/segment"
 )
 
+// surveyWorkers is how many topic ids are read at once. Those files are never touched while the broker
+// runs, so they are seldom cached, and each read waits behind what the last process left to write.
+const surveyWorkers = 64
+
 // Fate is what becomes of a partition that Load finds.
 type Fate int
 
@@ -72,7 +76,7 @@ func (d *directory) survey() (_ *survey, err error) {
 		return nil, err
 	}
 	m, all := d.manager, slices.Concat(s.found, s.deleted)
-	if err := m.tasks.Each(len(all), m.options.RecoveryThreads, func(i int) error { return all[i].readTopicID() }); err != nil {
+	if err := m.tasks.Each(len(all), surveyWorkers, func(i int) error { return all[i].readTopicID() }); err != nil {
 		return nil, err
 	}
 	if s.past, err = journal.Read(d.volume, d.path); errors.Is(err, journal.ErrNoSnapshot) {
