@@ -119,7 +119,7 @@ func (s *survey) load(ctx context.Context) error {
 	}
 	// A new directory needs no checkpoint, and one whose snapshot lists just the partitions that are
 	// kept need not wait for one. In any other, frames or Kafka's files would outlive what explains them.
-	settled := s.past.Found && len(kept) == len(s.found) && len(s.deleted)+len(s.unclaimed) == 0 &&
+	settled := s.past.Found && len(kept) == len(s.found) && len(s.deleted) == 0 && !s.orphans &&
 		!slices.ContainsFunc(kept, func(f *found) bool { return f.role == layout.Future })
 	isNew := !s.past.Found && len(s.found) == 0
 	if err := j.Start(!isNew && !settled); err != nil || !recovering {

@@ -45,6 +45,8 @@ type survey struct {
 	found, deleted               []*found
 	// unclaimed lists the journal's partitions that have no directory here and were not deleted.
 	unclaimed []journal.Key
+	// orphans says that some have none, deleted or not.
+	orphans bool
 }
 
 // found is the directory of a partition.
@@ -172,7 +174,7 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		if err != nil {
 			return err
 		}
-		if fate != Discard {
+		if s.orphans = true; fate != Discard {
 			s.unclaimed = append(s.unclaimed, key)
 		}
 	}
