@@ -186,9 +186,18 @@ func (m *Manager) placeRemaining(id metadata.TopicID) {
 		return
 	}
 	defer m.changing.Unlock()
-	if topic, found := m.store.Image().TopicByID(id); found && m.place([]metadata.Topic{topic}) == nil {
+	if topic, found := m.store.Image().TopicByID(id); found && m.placeAgain([]metadata.Topic{topic}) == nil {
 		m.publish()
 	}
+}
+
+// placeAgain is place after an attempt that may have got as far as a directory which could not be
+// read at this start. It waits for that one, since two copies of a partition would stop the next start.
+func (m *Manager) placeAgain(topics []metadata.Topic) error {
+	if m.startedBlind {
+		return nil
+	}
+	return m.place(topics)
 }
 
 // place creates the directories that the topics still lack, and then records that they exist.

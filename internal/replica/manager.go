@@ -41,6 +41,8 @@ type Manager struct {
 	settings *config.Broker
 	logger   *slog.Logger
 	nodeID   int32
+	// startedBlind says that a log directory was offline from the start, so its partitions are unknown.
+	startedBlind bool
 
 	// changing serialises changes to topics and settings. Produces and fetches never take it.
 	changing sync.Mutex
@@ -69,12 +71,13 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	if err := m.logs.Load(ctx, catalog(image, configs)); err != nil {
 		return nil, err
 	}
+	m.startedBlind = len(m.logs.Offline()) > 0
 	m.lead(image, topics)
 	// The other partitions can be served without these two steps, and both are tried again later.
 	if err := m.forgetDeleted(); err != nil {
 		m.logger.Warn("cannot record that deleted topics are gone", "error", err)
 	}
-	if err := m.place(topics); err != nil {
+	if err := m.placeAgain(topics); err != nil {
 		m.logger.Error("cannot finish creating partitions; they are offline for now", "error", err)
 	}
 	m.publish()
