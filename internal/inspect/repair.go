@@ -109,12 +109,12 @@ func (r *repairer) apply(v *verifier) error {
 		r.only[filepath.Base(p.path)] = len(p.findings) > 0
 		unrecorded = unrecorded || len(problems[p]) > 0 && p.stop == cleanStop && v.dir.offsets[checkpoint.RecoveryPointFile][p.id] < p.synced
 	}
-	todo := v.problems
+	mending := v.problems
 	if unrecorded {
 		// A producer snapshot is then the only record of where a log ended, and the repair may replace it.
-		todo = append(slices.Clip(todo), Finding{Path: v.dir.file(checkpoint.RecoveryPointFile), Remedy: rewriteCheckpoint})
+		mending = append(slices.Clip(mending), Finding{Path: v.dir.file(checkpoint.RecoveryPointFile), Remedy: rewriteCheckpoint})
 	}
-	if err := r.repairFiles(v, todo); err != nil {
+	if err := r.repairFiles(v, mending); err != nil {
 		return err
 	}
 	if v.dir.guarded {
