@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/interop/internal/rig"
 )
 
 const (
@@ -37,8 +39,8 @@ var clients = []kafkaClient{
 
 func TestEachClientReadsWhatEachWroteWithEachCodec(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t)
-	check(t, broker.CreateTopic("mixed", 1, nil))
+	broker := rig.StartBroker(t)
+	rig.Check(t, broker.CreateTopic("mixed", 1, nil))
 	var written strings.Builder
 	for _, writer := range clients {
 		for codec, name := range codecs {
@@ -63,11 +65,11 @@ func TestEachClientReadsWhatEachWroteWithEachCodec(t *testing.T) {
 
 func TestProducersCreateTheirTopics(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t)
+	broker := rig.StartBroker(t)
 	kcatWrite(t, broker.Addr, "by-kcat", 0, "key:value\n")
 	// The Java client warns of the first answer, which Kafka gives too: the topic is not there yet.
-	_, err := apache.Tool("value\n", "org.apache.kafka.tools.ConsoleProducer", "--bootstrap-server", broker.Addr, "--topic", "by-java")
-	check(t, err)
+	_, err := rig.Apache(t).Tool("value\n", "org.apache.kafka.tools.ConsoleProducer", "--bootstrap-server", broker.Addr, "--topic", "by-java")
+	rig.Check(t, err)
 	requireContains(t, kcat(t, broker.Addr, "", "-L"), `topic "by-kcat" with 1 partitions`, `topic "by-java" with 1 partitions`)
 	for _, topic := range []string{"by-kcat", "by-java"} {
 		if got := kcat(t, broker.Addr, "", "-C", "-t", topic, "-e"); got != "value\n" {
@@ -124,7 +126,7 @@ func franzWrite(t *testing.T, addr, topic string, codec int, lines string) {
 		kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
 	}[codec]
 	producer, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(compression))
-	check(t, err)
+	rig.Check(t, err)
 	defer producer.Close()
 	var records []*kgo.Record
 	for line := range strings.Lines(lines) {
@@ -133,20 +135,20 @@ func franzWrite(t *testing.T, addr, topic string, codec int, lines string) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), clientTimeout)
 	defer cancel()
-	check(t, producer.ProduceSync(ctx, records...).FirstErr())
+	rig.Check(t, producer.ProduceSync(ctx, records...).FirstErr())
 }
 
 func franzRead(t *testing.T, addr, topic string, count int) string {
 	consumer, err := kgo.NewClient(kgo.SeedBrokers(addr),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: {0: kgo.NewOffset().AtStart()}}))
-	check(t, err)
+	rig.Check(t, err)
 	defer consumer.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), clientTimeout)
 	defer cancel()
 	var lines strings.Builder
 	for count > 0 {
 		fetches := consumer.PollFetches(ctx)
-		check(t, fetches.Err())
+		rig.Check(t, fetches.Err())
 		for record := range fetches.RecordsAll() {
 			fmt.Fprintf(&lines, "%s:%s\n", record.Key, record.Value)
 			count--

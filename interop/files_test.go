@@ -19,6 +19,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/e2e/server"
 	"github.com/cordwood/cordwood/interop/internal/kafka"
+	"github.com/cordwood/cordwood/interop/internal/rig"
 )
 
 const (
@@ -55,9 +56,9 @@ func writeSamples(t *testing.T, broker *server.Server) (samples []*sample, produ
 	}
 	for _, s := range samples {
 		s.settings["internal.segment.bytes"], s.settings["index.interval.bytes"] = "8192", "512"
-		check(t, broker.CreateTopic(s.topic, 1, s.settings))
+		rig.Check(t, broker.CreateTopic(s.topic, 1, s.settings))
 	}
-	check(t, broker.Await(func(conn *client.Conn) (err error) {
+	rig.Check(t, broker.Await(func(conn *client.Conn) (err error) {
 		producerID, err = conn.NewProducerID()
 		return err
 	}))
@@ -65,17 +66,17 @@ func writeSamples(t *testing.T, broker *server.Server) (samples []*sample, produ
 	for i := range batchesPerTopic {
 		if i == batchesPerTopic/2 {
 			broker.Kill()
-			check(t, broker.Start())
+			rig.Check(t, broker.Start())
 			awaitSamples(t, broker, samples)
 			conn = dial(t, broker)
 		}
 		for _, s := range samples {
 			s.lastBatch = sampleBatch(producerID, i)
 			_, err := conn.Produce(s.topic, 0, s.lastBatch)
-			check(t, err)
+			rig.Check(t, err)
 		}
 	}
-	check(t, conn.DeleteRecords("trimmed", 0, trimmedBelow))
+	rig.Check(t, conn.DeleteRecords("trimmed", 0, trimmedBelow))
 	awaitCompaction(t, broker, samples[3])
 	for _, s := range samples {
 		s.records = readAll(t, conn, s.topic, s.start)
@@ -106,7 +107,7 @@ func awaitSamples(t *testing.T, broker *server.Server, samples []*sample) {
 	t.Helper()
 	for _, s := range samples {
 		_, err := broker.AwaitTopic(s.topic, 1)
-		check(t, err)
+		rig.Check(t, err)
 	}
 }
 
@@ -115,9 +116,9 @@ func awaitCompaction(t *testing.T, broker *server.Server, s *sample) {
 	t.Helper()
 	for began := time.Now(); time.Since(began) < clientTimeout; time.Sleep(20 * time.Millisecond) {
 		segments, err := filepath.Glob(filepath.Join(s.dir(broker), "*.log"))
-		check(t, err)
+		rig.Check(t, err)
 		active, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(slices.Max(segments)), ".log"), 10, 64)
-		check(t, err)
+		rig.Check(t, err)
 		closedVersions := 0
 		for _, record := range readAll(t, dial(t, broker), s.topic, 0) {
 			if record.Offset < active && string(record.Key) == "hot-1" {
@@ -135,21 +136,21 @@ var dumpedRecord = regexp.MustCompile(`(?m)^\| offset: (\d+) \w+: (\d+) .* key: 
 
 func TestDumpLogSegmentsVerifiesOurFiles(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t, busyCleaner...)
+	broker := rig.StartBroker(t, busyCleaner...)
 	samples, producerID := writeSamples(t, broker)
-	if err := broker.Stop(); !*reference { // The JVM's status tells of the signal.
-		check(t, err)
+	if err := broker.Stop(); !*rig.Reference { // The JVM's status tells of the signal.
+		rig.Check(t, err)
 	}
 	dump := func(extension string, flags ...string) string {
 		var files []string
 		for _, s := range samples {
 			matches, err := filepath.Glob(filepath.Join(s.dir(broker), "*"+extension))
-			check(t, err)
+			rig.Check(t, err)
 			files = append(files, matches...)
 		}
 		// The tool exits with 0 whatever it finds, and reports mismatches on its standard error.
-		output, err := apache.Tool("", "org.apache.kafka.tools.DumpLogSegments", append(flags, "--files", strings.Join(files, ","))...)
-		check(t, err)
+		output, err := rig.Apache(t).Tool("", "org.apache.kafka.tools.DumpLogSegments", append(flags, "--files", strings.Join(files, ","))...)
+		rig.Check(t, err)
 		if problems := harmlessGaps.ReplaceAllString(output.Stderr, ""); problems != "" || strings.Count(output.Stdout, "Dumping ") != len(files) {
 			t.Fatalf("in %d %s files:\n%s", len(files), extension, problems)
 		}
@@ -199,24 +200,25 @@ func compareDump(t *testing.T, dump string, samples []*sample) {
 
 func TestKafkaTakesOverOnlyAfterACleanStop(t *testing.T) {
 	t.Parallel()
-	cordwood := startCordwood(t, busyCleaner...)
+	cordwood := rig.NewCordwood(t, busyCleaner...)
+	rig.Check(t, cordwood.Start())
 	samples, producerID := writeSamples(t, cordwood)
 	cordwood.Kill()
 	successor, topicFiles := prepareSuccessor(t, cordwood, samples)
 
-	check(t, successor.Launch())
+	rig.Check(t, successor.Launch())
 	if exit, failed := errors.AsType[*exec.ExitError](successor.Wait()); !failed || exit.ExitCode() != 1 {
 		t.Fatalf("Kafka did not refuse a directory whose journal is not replayed: %v", exit)
 	}
 	requireContains(t, successor.Log(), "cordwood-running")
 
-	check(t, cordwood.Start())
-	check(t, cordwood.Stop())
+	rig.Check(t, cordwood.Start())
+	rig.Check(t, cordwood.Stop())
 	for path, contents := range topicFiles {
-		check(t, os.WriteFile(path, contents, 0o644))
+		rig.Check(t, os.WriteFile(path, contents, 0o644))
 	}
-	check(t, os.Truncate(successor.LogPath, 0))
-	check(t, successor.Start())
+	rig.Check(t, os.Truncate(successor.LogPath, 0))
+	rig.Check(t, successor.Start())
 	awaitSamples(t, successor, samples)
 	requireContains(t, successor.Log(), fmt.Sprintf("Skipping recovery of %d logs", len(samples)))
 	for _, s := range samples {
@@ -229,7 +231,7 @@ func TestKafkaTakesOverOnlyAfterACleanStop(t *testing.T) {
 func prepareSuccessor(t *testing.T, cordwood *server.Server, samples []*sample) (*server.Server, map[string][]byte) {
 	t.Helper()
 	identity, err := os.ReadFile(filepath.Join(cordwood.Dir, "meta.properties"))
-	check(t, err)
+	rig.Check(t, err)
 	options := kafka.Options{
 		Dir:       t.TempDir(),
 		ClusterID: string(regexp.MustCompile(`cluster\.id=(\S+)`).FindSubmatch(identity)[1]),
@@ -237,20 +239,20 @@ func prepareSuccessor(t *testing.T, cordwood *server.Server, samples []*sample) 
 		JavaFlags: []string{"-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.log.org.apache.kafka.storage=info", "-Dorg.slf4j.simpleLogger.log.kafka.log=info"},
 	}
 	options.Settings = append(options.Settings, kafka.QuickRejoin...)
-	check(t, os.WriteFile(filepath.Join(options.Dir, "meta.properties"), identity, 0o644))
-	standIn := newKafka(t, options)
-	check(t, standIn.Start())
+	rig.Check(t, os.WriteFile(filepath.Join(options.Dir, "meta.properties"), identity, 0o644))
+	standIn := rig.NewKafka(t, options)
+	rig.Check(t, standIn.Start())
 	for _, s := range samples {
-		check(t, standIn.CreateTopic(s.topic, 1, s.settings))
+		rig.Check(t, standIn.CreateTopic(s.topic, 1, s.settings))
 	}
 	_ = standIn.Stop() // The JVM's status tells of the signal.
 	topicFiles := map[string][]byte{}
 	for _, s := range samples {
 		topicFiles[filepath.Join(s.dir(cordwood), "partition.metadata")], err = os.ReadFile(filepath.Join(s.dir(standIn), "partition.metadata"))
-		check(t, err)
+		rig.Check(t, err)
 	}
 	options.Dir = cordwood.Dir
-	return newKafka(t, options), topicFiles
+	return rig.NewKafka(t, options), topicFiles
 }
 
 // checkTakeover has Kafka use each kind of file: it trusts them all after a clean stop.
@@ -261,7 +263,7 @@ func checkTakeover(t *testing.T, conn *client.Conn, s *sample, producerID int64)
 	}
 	offsetAt := func(timestamp int64) int64 {
 		offsets, err := conn.Offsets(s.topic, 1, timestamp)
-		check(t, err)
+		rig.Check(t, err)
 		return offsets[0]
 	}
 	if start := offsetAt(client.Earliest); start != s.start {

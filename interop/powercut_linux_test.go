@@ -9,6 +9,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/loopdisk"
 	"github.com/cordwood/cordwood/internal/e2e/workload"
 	"github.com/cordwood/cordwood/interop/internal/kafka"
+	"github.com/cordwood/cordwood/interop/internal/rig"
 )
 
 // The workload is kinder to Kafka than production is: its segments are tiny, and Kafka syncs each one
@@ -40,19 +41,19 @@ type cutTally struct {
 // cutKafka goes on with one directory until there have been enough cuts, or Kafka cannot serve it.
 func (c *cutTally) cutKafka(t *testing.T, kind string, wanted int) {
 	disk, err := loopdisk.New(t.TempDir(), kind, 4<<30)
-	check(t, err)
-	t.Cleanup(func() { check(t, disk.Close()) })
-	broker := newKafka(t, kafka.Options{
+	rig.Check(t, err)
+	t.Cleanup(func() { rig.Check(t, disk.Close()) })
+	broker := rig.NewKafka(t, kafka.Options{
 		Dir: filepath.Join(disk.Dir(), "data"), Settings: slices.Concat(workload.Settings, kafka.QuickRejoin),
 	})
-	check(t, broker.Start())
+	rig.Check(t, broker.Start())
 	load, err := workload.New(broker)
-	check(t, err)
+	rig.Check(t, err)
 	defer c.report.Add(&load.Report)
 	for c.cuts < wanted {
 		before := load.Report.Count(workload.LostAcknowledged)
 		// A new JVM needs this long to do what Cordwood does in a round of its test.
-		check(t, load.Run(2*time.Second, func() error { return workload.PowerCut(broker, disk) }))
+		rig.Check(t, load.Run(2*time.Second, func() error { return workload.PowerCut(broker, disk) }))
 		c.cuts++
 		if err := load.Restart(); err != nil {
 			t.Logf("after cut %d: %v", c.cuts, err)
@@ -62,6 +63,6 @@ func (c *cutTally) cutKafka(t *testing.T, kind string, wanted int) {
 		if load.Report.Count(workload.LostAcknowledged) > before {
 			c.lossy++
 		}
-		check(t, load.ReplaceProducers())
+		rig.Check(t, load.ReplaceProducers())
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/cordwood/cordwood/internal/e2e/server"
+	"github.com/cordwood/cordwood/interop/internal/rig"
 )
 
 // remote returns a way to run a tool against a broker. Arguments are separated by spaces.
@@ -20,7 +21,7 @@ func remote(t *testing.T, broker *server.Server, name string) func(arguments str
 // refused returns what a tool prints as it fails.
 func refused(t *testing.T, broker *server.Server, name, arguments string) string {
 	t.Helper()
-	output, err := apache.Tool("", "org.apache.kafka.tools."+name, append([]string{"--bootstrap-server", broker.Addr}, strings.Fields(arguments)...)...)
+	output, err := rig.Apache(t).Tool("", "org.apache.kafka.tools."+name, append([]string{"--bootstrap-server", broker.Addr}, strings.Fields(arguments)...)...)
 	if err == nil {
 		t.Fatalf("%s %s succeeded:\n%s", name, arguments, output.Stdout)
 	}
@@ -29,9 +30,9 @@ func refused(t *testing.T, broker *server.Server, name, arguments string) string
 
 func TestTopicCommand(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t)
+	broker := rig.StartBroker(t)
 	topics := remote(t, broker, "TopicCommand")
-	check(t, broker.CreateTopic("other", 1, nil))
+	rig.Check(t, broker.CreateTopic("other", 1, nil))
 
 	requireContains(t, topics("--create --topic orders --partitions 2 --config retention.ms=1000000"), "Created topic orders.")
 	requireContains(t, refused(t, broker, "TopicCommand", "--create --topic orders"), "TopicExistsException")
@@ -46,9 +47,9 @@ func TestTopicCommand(t *testing.T) {
 
 func TestConfigCommand(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t)
+	broker := rig.StartBroker(t)
 	configs := remote(t, broker, "ConfigCommand")
-	check(t, broker.CreateTopic("orders", 1, map[string]string{"segment.ms": "5000000"}))
+	rig.Check(t, broker.CreateTopic("orders", 1, map[string]string{"segment.ms": "5000000"}))
 
 	configs("--alter --topic orders --add-config cleanup.policy=[compact,delete],max.message.bytes=2000 --delete-config segment.ms")
 	described := configs("--describe --topic orders")
@@ -65,12 +66,12 @@ func TestConfigCommand(t *testing.T) {
 
 func TestToolsForOffsetsAndDisks(t *testing.T) {
 	t.Parallel()
-	broker := startBroker(t)
-	check(t, broker.CreateTopic("orders", 1, nil))
+	broker := rig.StartBroker(t)
+	rig.Check(t, broker.CreateTopic("orders", 1, nil))
 	franzWrite(t, broker.Addr, "orders", 0, compressibleLines("order"))
 
 	plan := filepath.Join(t.TempDir(), "plan.json")
-	check(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":7}]}`), 0o644))
+	rig.Check(t, os.WriteFile(plan, []byte(`{"version":1,"partitions":[{"topic":"orders","partition":0,"offset":7}]}`), 0o644))
 	requireContains(t, tool(t, "", "DeleteRecordsCommand", "--bootstrap-server", broker.Addr, "--offset-json-file", plan), "low_watermark: 7")
 	requireContains(t, remote(t, broker, "GetOffsetShell")("--topic orders --time earliest"), "orders:0:7\n")
 	requireContains(t, remote(t, broker, "LogDirsCommand")("--describe"), `"partition":"orders-0"`, broker.Dir)
