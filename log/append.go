@@ -21,7 +21,9 @@ type Appended struct {
 // Append validates a client's batch and gives it the next offsets. It changes the batch's header in
 // place, and does not keep it. The batch must not be acknowledged, even as a duplicate, until Commit
 // has returned for its NextOffset.
-func (l *Log) Append(data []byte) (Appended, error) {
+func (l *Log) Append(data []byte) (Appended, error) { return l.append(data, nil) }
+
+func (l *Log) append(data []byte, verified *Verified) (Appended, error) {
 	config := l.config.Load()
 	b, err := batch.Validate(data, config.rules(l.now()))
 	if err != nil {
@@ -33,7 +35,7 @@ func (l *Log) Append(data []byte) (Appended, error) {
 	}
 	l.throttle()
 	l.mu.Lock()
-	appended, err := l.appendAsLeader(b)
+	appended, err := l.appendAsLeader(b, verified)
 	writeback := l.segments.active.Writeback()
 	l.mu.Unlock()
 	l.startWriteback(writeback)
@@ -43,7 +45,7 @@ func (l *Log) Append(data []byte) (Appended, error) {
 	return appended, err
 }
 
-func (l *Log) appendAsLeader(b batch.Batch) (Appended, error) {
+func (l *Log) appendAsLeader(b batch.Batch, verified *Verified) (Appended, error) {
 	if err := l.usable(); err != nil {
 		return Appended{}, err
 	}
@@ -52,6 +54,16 @@ func (l *Log) appendAsLeader(b batch.Batch) (Appended, error) {
 	} else if duplicate {
 		return Appended{FirstOffset: original.FirstOffset, NextOffset: original.LastOffset + 1, AppendTime: original.Timestamp, Duplicate: true}, nil
 	}
+	if verified != nil {
+		if err := l.checkVerified(*verified); err != nil {
+			return Appended{}, err
+		}
+	}
+	return l.writeNext(b)
+}
+
+// writeNext stores a batch at the next offsets. mu is held.
+func (l *Log) writeNext(b batch.Batch) (Appended, error) {
 	b.SetBaseOffset(l.end.offset)
 	b.SetLeaderEpoch(l.epochs.latest())
 	if err := l.write(b); err != nil {

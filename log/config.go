@@ -47,6 +47,8 @@ type Config struct {
 	Durability    Durability
 	FlushMessages int64         // flush.messages
 	FlushAge      time.Duration // flush.ms
+	// Essential lets appends go on for a while on a disk that is too full for other logs.
+	Essential bool
 
 	SegmentBytes       int64         // segment.bytes
 	SegmentAge         time.Duration // segment.ms

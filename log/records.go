@@ -55,11 +55,12 @@ func (l *Log) AppendRecords(ctx context.Context, records ...Record) (Appended, e
 // A record's slices are valid until the next one. An error ends the iteration.
 func (l *Log) Records(from int64) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		for b, err := range l.batches(from) {
+		for data, err := range l.Batches(from) {
 			if err != nil {
 				yield(Record{}, err)
 				return
 			}
+			b := batch.Batch(data)
 			if b.IsControl() {
 				continue
 			}
@@ -83,10 +84,10 @@ func recordOf(r batch.Record) Record {
 	return record
 }
 
-// batches yields whole, checked batches. It passes over damage, once it has made sure that the segment
-// knows of it.
-func (l *Log) batches(offset int64) iter.Seq2[batch.Batch, error] {
-	return func(yield func(batch.Batch, error) bool) {
+// Batches yields whole, checked batches from the one that holds offset up to the high watermark. Each
+// is valid until the next. It passes over damage, which is then reported and repaired like any other.
+func (l *Log) Batches(offset int64) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
 		var buffer []byte
 		for {
 			fetched, err := l.Read(offset, ReadOptions{MaxBytes: recordsStepBytes, AtLeastOneBatch: true})

@@ -120,7 +120,8 @@ func (l *Log) Size() (int64, error) {
 }
 
 func (l *Log) segmentOptions() segment.Options {
-	options := segment.Options{IndexIntervalBytes: l.config.Load().IndexIntervalBytes, OnSuspect: l.noteSuspect, Dir: l.dir}
+	config := l.config.Load()
+	options := segment.Options{IndexIntervalBytes: config.IndexIntervalBytes, OnSuspect: l.noteSuspect, Dir: l.dir, Essential: config.Essential}
 	if options.IndexIntervalBytes == 0 {
 		options.IndexIntervalBytes = -1
 	}

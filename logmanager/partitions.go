@@ -3,9 +3,11 @@ package logmanager
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -50,8 +52,12 @@ func (m *Manager) assign(specs []Spec) (map[*directory][]Spec, error) {
 	}
 	var usable []*directory
 	var refusal error
+	admit := (*volume.Volume).AdmitEssential
+	if slices.ContainsFunc(specs, func(spec Spec) bool { return !spec.Config.Essential }) {
+		admit = (*volume.Volume).Admit
+	}
 	for _, d := range m.dirs {
-		if err := d.volume.Admit(int64(len(specs)) * newLogBytes); err == nil {
+		if err := admit(d.volume, int64(len(specs))*newLogBytes); err == nil {
 			usable = append(usable, d)
 		} else if refusal == nil || vfs.IsFull(err) {
 			refusal = err

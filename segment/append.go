@@ -60,10 +60,15 @@ func (s *Segment) append(b batch.Batch, buffered bool) error {
 			return err
 		}
 	}
-	if err := s.reserve(e.size + int64(len(b))); err != nil {
+	err := s.reserve(e.size + int64(len(b)))
+	if vfs.IsFull(err) && (s.options.Essential || b.IsControl()) {
+		// With no space reserved, only the write itself can tell whether the batch fits.
+		buffered, err = false, s.dir.Volume().AdmitEssential(int64(len(b)))
+	}
+	if err != nil {
 		return err
 	}
-	buffered, err := s.store(b, buffered)
+	buffered, err = s.store(b, buffered)
 	if err != nil {
 		return err
 	}

@@ -52,6 +52,9 @@ type Options struct {
 	Suffix string
 	// NoTxnIndex tells Open that there is no .txnindex file, which saves looking for one.
 	NoTxnIndex bool
+	// Essential lets appends go on for a while on a disk that is too full for other segments.
+	// Transaction markers always may.
+	Essential bool
 	// OnSuspect is called when the segment becomes Suspect. It must not block.
 	OnSuspect func()
 	// Dir is for this module's use.

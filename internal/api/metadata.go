@@ -90,8 +90,11 @@ func (c call) createMissing(refs []replica.TopicRef) map[string]error {
 	image := c.replicas.Image()
 	var missing []replica.NewTopic
 	for _, ref := range refs {
-		if _, exists := image.Topic(ref.Name); !exists && !replica.IsInternal(ref.Name) && metadata.ValidateTopicName(ref.Name) == nil {
-			missing = append(missing, replica.NewTopic{Name: ref.Name, Partitions: replica.UseDefault, ReplicationFactor: replica.UseDefault})
+		if _, exists := image.Topic(ref.Name); exists || metadata.ValidateTopicName(ref.Name) != nil {
+			continue
+		}
+		if topic, ok := c.replicas.AutomaticTopic(ref.Name); ok {
+			missing = append(missing, topic)
 		}
 	}
 	if len(missing) == 0 {

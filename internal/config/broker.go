@@ -34,6 +34,10 @@ type Broker struct {
 	NumPartitions            int32
 	DefaultReplicationFactor int16
 
+	OffsetsTopic, TransactionsTopic InternalTopic
+	Groups                          Groups
+	Transactions                    Transactions
+
 	// Storage lacks only the logger and the metrics.
 	Storage logmanager.Options
 

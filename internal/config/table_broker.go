@@ -9,7 +9,9 @@ import (
 
 // brokerTable defines the broker settings that are read once, at the start. The dynamic ones come
 // from topicTable. Rows are applied in order.
-var brokerTable = []setting{
+var brokerTable = slices.Concat(serverTable, internalTopicTable, groupTable, transactionTable)
+
+var serverTable = []setting{
 	{
 		name: "broker.id", kind: intFrom(-1), fallback: "-1",
 		doc:      "An older name for node.id.",

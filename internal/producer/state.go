@@ -35,6 +35,9 @@ type entry struct {
 	coordinatorEpoch int32
 	lastTimestamp    int64
 	txnFirstOffset   int64
+	// markerEnd follows the last marker. It is not stored, as it is only compared with offsets from
+	// after the log was opened.
+	markerEnd int64
 	// recent[:recentCount] is the latest data batches of this epoch, oldest first.
 	recent      [cachedBatches]written
 	recentCount int
@@ -65,9 +68,8 @@ func (s *State) Check(b batch.Batch) (Duplicate, bool, error) {
 		// Its state may have expired, so a producer that is not known may start anywhere.
 		return Duplicate{}, false, nil
 	}
-	if epoch < e.epoch {
-		return Duplicate{}, false, fmt.Errorf("%w: producer %d sent epoch %d, which epoch %d has replaced",
-			kerr.InvalidProducerEpoch, id, epoch, e.epoch)
+	if err := e.checkEpoch(id, epoch); err != nil {
+		return Duplicate{}, false, err
 	}
 
 	expected := int32(0)
@@ -91,6 +93,50 @@ func (s *State) Check(b batch.Batch) (Duplicate, bool, error) {
 	return Duplicate{}, false, nil
 }
 
+func (e *entry) checkEpoch(id int64, epoch int16) error {
+	if epoch < e.epoch {
+		return fmt.Errorf("%w: producer %d sent epoch %d, which epoch %d has replaced", kerr.InvalidProducerEpoch, id, epoch, e.epoch)
+	}
+	return nil
+}
+
+// CheckMarker decides whether a marker may be appended.
+func (s *State) CheckMarker(id int64, epoch int16, coordinatorEpoch int32) error {
+	e := s.producers[id]
+	if e == nil {
+		return nil
+	}
+	if err := e.checkEpoch(id, epoch); err != nil {
+		return err
+	}
+	if coordinatorEpoch < e.coordinatorEpoch {
+		return fmt.Errorf("%w: a marker of coordinator epoch %d cannot follow one of epoch %d",
+			kerr.TransactionCoordinatorFenced, coordinatorEpoch, e.coordinatorEpoch)
+	}
+	return nil
+}
+
+// InTransaction reports whether a producer has a transaction open at the given epoch.
+func (s *State) InTransaction(id int64, epoch int16) bool {
+	e := s.producers[id]
+	return e != nil && e.epoch == epoch && e.txnFirstOffset != absent
+}
+
+// CheckUnended fails if the producer's epoch has been replaced, or it has a marker at or after offset.
+func (s *State) CheckUnended(id int64, epoch int16, offset int64) error {
+	e := s.producers[id]
+	if e == nil {
+		return nil
+	}
+	if err := e.checkEpoch(id, epoch); err != nil {
+		return err
+	}
+	if e.markerEnd > offset {
+		return fmt.Errorf("%w: the transaction of producer %d ended while its write was being verified", kerr.InvalidTxnState, id)
+	}
+	return nil
+}
+
 // Apply records a batch that is in the log, with its offsets set. It refuses nothing, since a
 // compacted log has gaps in its sequences. It needs only the header of a data batch, but all of a
 // control batch. It reports true for a marker that aborts an open transaction, which then belongs in
@@ -104,7 +150,7 @@ func (s *State) Apply(b batch.Batch) (index.AbortedTxn, bool) {
 		return index.AbortedTxn{}, false
 	}
 	e := s.entryAt(b.ProducerID(), b.ProducerEpoch())
-	e.lastTimestamp = b.MaxTimestamp()
+	e.lastTimestamp, e.markerEnd = b.MaxTimestamp(), b.LastOffset()+1
 	marker, ok := b.Marker()
 	if !ok {
 		// Compaction has emptied it, and kept the header for the sake of the epoch.

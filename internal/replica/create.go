@@ -87,6 +87,9 @@ func (m *Manager) planTopic(plan *plan, request NewTopic) (metadata.CreateTopic,
 	if _, err := m.Layers(plan.image).LogConfig(request.Settings); err != nil {
 		return edit, err
 	}
+	if err := checkCoordinatorSettings(request.Name, request.Settings); err != nil {
+		return edit, err
+	}
 	count, err := m.partitionCount(request)
 	if err == nil {
 		edit.Partitions, err = m.assign(plan, 0, count, request.Assignment)
@@ -144,6 +147,9 @@ func (m *Manager) CreatePartitions(requests []Growth, validateOnly bool) []Outco
 func (m *Manager) planGrowth(plan *plan, request Growth) (edit metadata.AddPartitions, err error) {
 	topic, err := existingTopic(plan.image, request.Topic)
 	if err != nil {
+		return edit, err
+	}
+	if err := checkNotCoordinated(topic.Name, "given more partitions"); err != nil {
 		return edit, err
 	}
 	if request.Total <= topic.PartitionCount {
@@ -216,13 +222,13 @@ func (m *Manager) place(topics []metadata.Topic) error {
 		if len(edit.Indexes) == 0 {
 			continue
 		}
-		logConfig, err := m.Layers(image).LogConfig(topic.Settings)
+		config, err := logConfig(m.Layers(image), topic.Name, topic.Settings)
 		if err != nil {
 			return err
 		}
 		for _, index := range edit.Indexes {
 			partition := logmanager.Partition{Topic: topic.Name, Index: index}
-			specs = append(specs, logmanager.Spec{Partition: partition, TopicID: topic.ID, Config: logConfig})
+			specs = append(specs, logmanager.Spec{Partition: partition, TopicID: topic.ID, Config: config})
 		}
 		edits = append(edits, edit)
 	}

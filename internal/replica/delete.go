@@ -57,7 +57,11 @@ func (m *Manager) deletableTopic(image *metadata.Image, ref TopicRef) (metadata.
 	if !m.settings.DeleteTopics {
 		return metadata.Topic{}, fmt.Errorf("%w: delete.topic.enable is false", kerr.TopicDeletionDisabled)
 	}
-	return ref.In(image)
+	topic, err := ref.In(image)
+	if err != nil {
+		return topic, err
+	}
+	return topic, checkNotCoordinated(topic.Name, "deleted")
 }
 
 // remove succeeds once the tombstones are durable: a later start removes what it leaves behind.

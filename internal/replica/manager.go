@@ -134,7 +134,17 @@ func (m *Manager) forgetDeleted() error {
 	return err
 }
 
-func (m *Manager) publish() { m.served.Store(&servedImage{Image: m.store.Image()}) }
+func (m *Manager) publish() {
+	if old := m.served.Swap(&servedImage{Image: m.store.Image(), replaced: make(chan struct{})}); old != nil {
+		close(old.replaced)
+	}
+}
+
+// Watch is Image, with a channel that is closed when there may be a newer one.
+func (m *Manager) Watch() (*metadata.Image, <-chan struct{}) {
+	served := m.served.Load()
+	return served.Image, served.replaced
+}
 
 // Image returns the metadata as clients may see it.
 func (m *Manager) Image() *metadata.Image { return m.served.Load().Image }

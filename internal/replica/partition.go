@@ -22,16 +22,12 @@ var (
 	errLost      = errors.New("its directory is missing: restore it and restart, or delete the topic")
 )
 
-// IsInternal reports whether a topic is one that only the broker may write to.
-func IsInternal(topic string) bool {
-	return topic == "__consumer_offsets" || topic == "__transaction_state" || topic == "__share_group_state"
-}
-
 // servedImage is an image with the partitions of each topic in a slice, made when the topic is first
 // used. Produces and fetches would otherwise search the image's tree for every partition.
 type servedImage struct {
 	*metadata.Image
 	partitions sync.Map // From metadata.TopicID to []metadata.Partition.
+	replaced   chan struct{}
 }
 
 func (s *servedImage) partitionsOf(id metadata.TopicID) []metadata.Partition {

@@ -104,8 +104,10 @@ func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration
 	if edit.Settings, err = layers.AlterTopic(topic.Settings, alteration.Changes); err != nil {
 		return edit, err
 	}
-	_, err = layers.LogConfig(edit.Settings)
-	return edit, err
+	if _, err = layers.LogConfig(edit.Settings); err != nil {
+		return edit, err
+	}
+	return edit, checkCoordinatorSettings(topic.Name, edit.Settings)
 }
 
 // planBrokerSettings refuses defaults that contradict any topic's own settings, since they would
@@ -154,9 +156,9 @@ func logConfigs(layers config.Layers, topics []metadata.Topic) (map[metadata.Top
 	}
 	configs := make(map[metadata.TopicID]log.Config, len(topics))
 	for _, topic := range topics {
-		if len(topic.Settings) == 0 {
+		if len(topic.Settings) == 0 && !hasCoordinator(topic.Name) {
 			configs[topic.ID] = inherited
-		} else if configs[topic.ID], err = layers.LogConfig(topic.Settings); err != nil {
+		} else if configs[topic.ID], err = logConfig(layers, topic.Name, topic.Settings); err != nil {
 			return nil, fmt.Errorf("the broker's settings do not fit those of topic %q: %w", topic.Name, err)
 		}
 	}

@@ -48,7 +48,7 @@ func (v *Volume) Admit(sizeBytes int64) error {
 	if err != nil {
 		return v.Fence(err) // If the root is gone, writes to open files would still seem to work.
 	}
-	margin := min(usage.TotalBytes/marginMaxShare, marginBaseBytes+marginPerPartitionBytes*v.space.partitions.Load())
+	margin := v.margin(usage)
 	free, err := v.replenish(usage.FreeBytes, margin)
 	if err != nil {
 		return err
@@ -61,10 +61,41 @@ func (v *Volume) Admit(sizeBytes int64) error {
 		v.logger.Info("log directory has room again", "dir", v.root, "free_bytes", usage.FreeBytes)
 	}
 	if free-sizeBytes < margin {
-		return fmt.Errorf("%s is full (%d bytes free); delete topics, lower retention or add space: %w",
-			v.root, usage.FreeBytes, syscall.ENOSPC)
+		return v.errFull(usage)
 	}
 	return nil
+}
+
+// AdmitEssential is Admit for offset commits and the outcomes of transactions, which let consumers go
+// on while producers are refused. They may take the reserve, and all but half of the margin.
+func (v *Volume) AdmitEssential(sizeBytes int64) error {
+	err := v.admitToMargin(sizeBytes)
+	if vfs.IsFull(err) && v.ReleaseReserve() {
+		err = v.admitToMargin(sizeBytes)
+	}
+	return err
+}
+
+func (v *Volume) admitToMargin(sizeBytes int64) error {
+	if err := v.Err(); err != nil {
+		return err
+	}
+	usage, err := v.Usage(v.root)
+	if err != nil {
+		return v.Fence(err)
+	}
+	if usage.FreeBytes-sizeBytes < v.margin(usage)/2 {
+		return v.errFull(usage)
+	}
+	return nil
+}
+
+func (v *Volume) margin(usage vfs.Usage) int64 {
+	return min(usage.TotalBytes/marginMaxShare, marginBaseBytes+marginPerPartitionBytes*v.space.partitions.Load())
+}
+
+func (v *Volume) errFull(usage vfs.Usage) error {
+	return fmt.Errorf("%s is full (%d bytes free); delete topics, lower retention or add space: %w", v.root, usage.FreeBytes, syscall.ENOSPC)
 }
 
 // replenish grows the reserve file to margin if there is room. It returns the free space that is left

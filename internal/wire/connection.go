@@ -147,7 +147,9 @@ func parseHeader(frame []byte, route Route, request *Request) (correlationID int
 	in := kbin.Reader{Src: frame}
 	request.Key, request.Version, correlationID = in.Int16(), in.Int16(), in.Int32()
 	// The client id has a 16-bit length in flexible versions too.
-	in.Span(max(int(in.Int16()), 0))
+	if id := in.Span(max(int(in.Int16()), 0)); string(id) != request.Client.ID {
+		request.Client.ID = string(id)
+	}
 	if route.TaggedRequestHeader {
 		SkipTags(&in)
 	}

@@ -50,4 +50,6 @@ type Client struct {
 	// Listener is the name of the listener that accepted the connection.
 	Listener      string
 	Local, Remote netip.AddrPort
+	// ID is the client id of the request being handled, so only Handle may read it.
+	ID string
 }

@@ -1,0 +1,6 @@
+package config
+
+// Transactions holds the settings of the transaction coordinator.
+type Transactions struct{}
+
+var transactionTable = []setting{}

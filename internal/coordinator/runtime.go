@@ -1,0 +1,243 @@
+// Package coordinator runs the state machines of the group and transaction coordinators, one for each
+// partition of an internal topic.
+//
+// An operation runs under its partition's lock. It changes the machine at once, and writes the records
+// that say so, which are appended as one batch before the lock is released. So the next operation need
+// not wait for the disk, and many share a commit. But none returns until all that it could have seen is
+// below the high watermark, even if it only read or failed.
+//
+// Machines have no undo. If an append or a commit fails, the machine is dropped, those who wait on it
+// are told NOT_COORDINATOR, and a new one is loaded from the log.
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unicode/utf16"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/log"
+)
+
+const (
+	// loadWait is how long a request waits for a partition to load before its client is told to retry.
+	loadWait = 5 * time.Second
+	// commitTimeout is how long the disk is given before a machine is dropped.
+	commitTimeout = 30 * time.Second
+	// A load that fails is tried again after a delay that doubles between these bounds.
+	minReloadDelay = 50 * time.Millisecond
+	maxReloadDelay = 10 * time.Second
+)
+
+var (
+	errLoading  = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
+	errUnloaded = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
+	errStopping = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
+)
+
+// Options configures a Runtime. Logger and Metrics may be nil.
+type Options[M Machine] struct {
+	Replicas *replica.Manager
+	// Topic is replica.OffsetsTopic or replica.TransactionsTopic.
+	Topic string
+	// New returns an empty machine. The partition's leader epoch is the coordinator's epoch.
+	New     func(partition, leaderEpoch int32) M
+	Logger  *slog.Logger
+	Metrics prometheus.Registerer
+}
+
+// Runtime owns the machines of one topic. It is safe for concurrent use. Its own errors wrap
+// COORDINATOR_NOT_AVAILABLE, COORDINATOR_LOAD_IN_PROGRESS or NOT_COORDINATOR, all of which clients retry.
+type Runtime[M Machine] struct {
+	Options[M]
+	metrics metrics
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// loads is a semaphore.
+	loads chan struct{}
+
+	// starting orders the start of shards against Close.
+	starting sync.Mutex
+	// shards is nil until the topic exists. Its partitions never change after that.
+	shards atomic.Pointer[[]*shard[M]]
+}
+
+// Start begins to load the topic's partitions, if it exists, and does not wait for them.
+func Start[M Machine](options Options[M]) *Runtime[M] {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	r := &Runtime[M]{Options: options, metrics: newMetrics(options.Metrics, options.Topic), loads: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.existingShards()
+	return r
+}
+
+// Close fails all waiting and later calls, and drops the machines.
+func (r *Runtime[M]) Close() {
+	r.starting.Lock()
+	r.cancel()
+	r.starting.Unlock()
+	r.running.Wait()
+}
+
+// existingShards returns nil if the topic does not exist.
+func (r *Runtime[M]) existingShards() []*shard[M] {
+	if shards := r.shards.Load(); shards != nil {
+		return *shards
+	}
+	r.starting.Lock()
+	defer r.starting.Unlock()
+	if shards := r.shards.Load(); shards != nil {
+		return *shards
+	}
+	topic, exists := r.Replicas.Image().Topic(r.Topic)
+	if !exists || r.ctx.Err() != nil {
+		return nil
+	}
+	shards := make([]*shard[M], topic.PartitionCount)
+	for i := range topic.PartitionCount {
+		shards[i] = newShard(r, i)
+		r.running.Go(shards[i].run)
+	}
+	r.shards.Store(&shards)
+	return shards
+}
+
+// shardOf creates the topic if need be.
+func (r *Runtime[M]) shardOf(key string) (*shard[M], error) {
+	shards := r.existingShards()
+	if shards == nil && r.ctx.Err() == nil {
+		topic, _ := r.Replicas.AutomaticTopic(r.Topic)
+		if err := r.Replicas.CreateTopics([]replica.NewTopic{topic}, false)[0].Err; err != nil && !errors.Is(err, kerr.TopicAlreadyExists) {
+			return nil, unavailable(fmt.Errorf("cannot create %s: %w", r.Topic, err))
+		}
+		shards = r.existingShards()
+	}
+	if shards == nil {
+		return nil, errStopping
+	}
+	return shards[PartitionOf(key, int32(len(shards)))], nil
+}
+
+// unavailable hides any Kafka code in cause, since that is about the internal topic and not the request.
+func unavailable(cause error) error {
+	return fmt.Errorf("%w: %s", kerr.CoordinatorNotAvailable, cause.Error())
+}
+
+// PartitionOf places a group id or a transactional id as Kafka does, by Java's hash of a string.
+func PartitionOf(key string, partitions int32) int32 {
+	var hash int32
+	var units [2]uint16
+	for _, character := range key {
+		for _, unit := range utf16.AppendRune(units[:0], character) {
+			hash = 31*hash + int32(unit)
+		}
+	}
+	if hash == math.MinInt32 {
+		return 0
+	}
+	return max(hash, -hash) % partitions
+}
+
+// Partition returns the partition that holds a key's state, if that is online. It creates the topic on
+// first use.
+func (r *Runtime[M]) Partition(key string) (int32, error) {
+	s, err := r.shardOf(key)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := s.partition(); err != nil {
+		return 0, unavailable(err)
+	}
+	return s.index, nil
+}
+
+// Do runs an operation on the machine that holds a key, and returns its error once the step is durable.
+// What the operation wrote is stored even if it fails. After an error of the runtime's own, the step may
+// or may not be in the log. Ending ctx does not interrupt a commit.
+func (r *Runtime[M]) Do(ctx context.Context, key string, operation func(M, *Step) error) error {
+	s, err := r.shardOf(key)
+	if err == nil {
+		_, err = s.do(ctx, plain(operation))
+	}
+	return err
+}
+
+// DoInTransaction is Do for a step whose records belong to a producer's transaction. If that has ended
+// in this partition since it was verified, the operation is not run.
+func (r *Runtime[M]) DoInTransaction(ctx context.Context, key string, verified log.Verified, operation func(M, *Step) error) error {
+	s, err := r.shardOf(key)
+	if err == nil {
+		_, err = s.do(ctx, transactional(verified, operation))
+	}
+	return err
+}
+
+// WriteMarker ends a producer's transaction in one partition and its machine, durably.
+func (r *Runtime[M]) WriteMarker(ctx context.Context, partition int32, marker log.Marker) error {
+	shards := r.existingShards()
+	if partition < 0 || int(partition) >= len(shards) {
+		return cmp.Or(r.stopped(), error(kerr.UnknownTopicOrPartition))
+	}
+	_, err := shards[partition].do(ctx, marking[M](marker))
+	return err
+}
+
+func (r *Runtime[M]) stopped() error {
+	if r.ctx.Err() != nil {
+		return errStopping
+	}
+	return nil
+}
+
+// Each is Do for every partition in turn, and for none if the topic does not exist. It goes on after an
+// error, and returns the first.
+func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) error {
+	shards := r.existingShards()
+	first := r.stopped()
+	ctx, cancel := context.WithTimeout(ctx, loadWait)
+	defer cancel()
+	for _, s := range shards {
+		_, err := s.do(ctx, plain(operation))
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// Await is Do for an operation that either fails or sees to it that the reply is sent, in this step or a
+// later one. The machine bounds the wait. If ctx ends first, the reply is still the machine's to send.
+func Await[M Machine, T any](ctx context.Context, r *Runtime[M], key string, operation func(M, *Step, *Reply[T]) error) (none T, _ error) {
+	s, err := r.shardOf(key)
+	if err != nil {
+		return none, err
+	}
+	reply := NewReply[T]()
+	t, err := s.do(ctx, plain(func(machine M, step *Step) error { return operation(machine, step, reply) }))
+	if err != nil {
+		return none, err
+	}
+	select {
+	case <-reply.delivered:
+	case <-t.ended:
+	case <-ctx.Done():
+	}
+	select {
+	case <-reply.delivered:
+		return reply.value, nil
+	case <-t.ended:
+		return none, errUnloaded
+	default:
+		return none, errStopping // Or the client has gone, and reads no answer.
+	}
+}
