@@ -144,7 +144,8 @@ func TestAutomaticCreationFollowsTheBrokersSettings(t *testing.T) {
 		"three partitions": {settings{"num.partitions": "3"}, "new", 3, nil},
 		"switched off":     {settings{"auto.create.topics.enable": "false"}, "new", 0, kerr.UnknownTopicOrPartition},
 		"reserved name":    {nil, "__cluster_metadata", 0, kerr.InvalidRequest},
-		"internal topic":   {nil, "__consumer_offsets", 0, kerr.UnknownTopicOrPartition},
+		"internal topic":   {nil, "__consumer_offsets", 50, nil},
+		"for share groups": {nil, "__share_group_state", 0, kerr.UnknownTopicOrPartition},
 	} {
 		answer := start(t, variant.settings).dial().at(kmsg.Metadata, 3).metadata(variant.topic)
 		expectCode(t, name, answer.ErrorCode, variant.want)
