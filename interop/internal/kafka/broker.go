@@ -22,6 +22,7 @@ var serverFlags = []string{
 
 // Options describe a broker that is its own controller.
 type Options struct {
+	Addr      string   // Optional.
 	Dir       string   // The log directory.
 	WorkDir   string   // Takes the settings file and the broker's output.
 	ClusterID string   // Optional.
@@ -29,10 +30,11 @@ type Options struct {
 	JavaFlags []string
 }
 
-// Broker formats the directories that are not formatted yet, and describes a broker on free loopback
-// ports. It does not start it.
+// Broker formats the directories that are not formatted yet, and describes a broker, by default on free
+// loopback ports. It does not start it.
 func (k Kafka) Broker(options Options) (*server.Server, error) {
 	addr, err := server.FreeAddr()
+	addr = cmp.Or(options.Addr, addr)
 	controller := addr
 	for err == nil && controller == addr {
 		controller, err = server.FreeAddr()

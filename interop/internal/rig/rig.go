@@ -83,21 +83,25 @@ func NewCordwood(t *testing.T, settings ...string) *server.Server {
 	return own(t, broker)
 }
 
-// NewBroker is NewCordwood, or NewKafka under -reference.
-func NewBroker(t *testing.T, settings ...string) *server.Server {
+// NewBroker describes a Cordwood that listens on addr, or a Kafka under -reference. It does not start it.
+func NewBroker(t *testing.T, addr string, settings ...string) *server.Server {
 	t.Helper()
-	if !*Reference {
-		return NewCordwood(t, settings...)
+	if *Reference {
+		return NewKafka(t, kafka.Options{
+			Addr: addr, Dir: t.TempDir(), Settings: slices.Concat(settings, kafka.QuickRejoin), JavaFlags: []string{"-XX:TieredStopAtLevel=1"},
+		})
 	}
-	return NewKafka(t, kafka.Options{
-		Dir: t.TempDir(), Settings: slices.Concat(settings, kafka.QuickRejoin), JavaFlags: []string{"-XX:TieredStopAtLevel=1"},
-	})
+	broker := NewCordwood(t, append([]string{"listeners=PLAINTEXT://" + addr}, settings...)...)
+	broker.Addr = addr
+	return broker
 }
 
-// StartBroker starts what NewBroker describes.
+// StartBroker starts Cordwood on a free port, or Kafka under -reference.
 func StartBroker(t *testing.T, settings ...string) *server.Server {
 	t.Helper()
-	broker := NewBroker(t, settings...)
+	addr, err := server.FreeAddr()
+	Check(t, err)
+	broker := NewBroker(t, addr, settings...)
 	Check(t, broker.Start())
 	return broker
 }
