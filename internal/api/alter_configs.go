@@ -1,4 +1,4 @@
-// AlterConfigs, versions 0 to 2. It replaces all the overrides of a topic or a broker.
+// AlterConfigs, versions 0 to 2. It replaces all the overrides of a topic, a broker or a group.
 //
 // A change is durable and in effect before the answer leaves. Of a broker's settings, only the
 // defaults for topics can be changed.

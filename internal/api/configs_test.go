@@ -139,3 +139,28 @@ func TestBrokerDefaultsReachTopicsThatDoNotOverrideThem(t *testing.T) {
 	}
 	c.expectSetting(inherits.resource(), "max.message.bytes", "1048588", fromDefault)
 }
+
+func TestGroupSettings(t *testing.T) {
+	const session, heartbeat = "consumer.session.timeout.ms", "consumer.heartbeat.interval.ms"
+	c := connect(t)
+	group := resource{kmsg.ConfigResourceTypeGroupConfig, absent().name}
+	c.expectSetting(group, session, "45000", fromDefault)
+	expectCode(t, "set", c.alter(group, set, session, "50000"), nil)
+	c.expectSetting(group, session, "50000", kmsg.ConfigSourceGroupConfig)
+	expectCode(t, "out of bounds", c.alter(group, set, heartbeat, "1"), kerr.InvalidConfig)
+	expectCode(t, "a topic's setting", c.alter(group, set, "retention.ms", "1"), kerr.InvalidConfig)
+	expectCode(t, "no name", c.alter(resource{kind: group.kind}, set, session, "50000"), kerr.InvalidRequest)
+
+	expectCode(t, "replace", ask(c, &kmsg.AlterConfigsRequest{Resources: []kmsg.AlterConfigsRequestResource{{
+		ResourceType: group.kind, ResourceName: group.name,
+		Configs: []kmsg.AlterConfigsRequestResourceConfig{{Name: heartbeat, Value: new("6000")}},
+	}}}).Resources[0].ErrorCode, nil)
+	c.expectSetting(group, heartbeat, "6000", kmsg.ConfigSourceGroupConfig)
+	c.expectSetting(group, session, "45000", fromDefault)
+}
+
+func TestGroupSettingsSurviveAPowerCut(t *testing.T) {
+	s, group := start(t, nil), resource{kmsg.ConfigResourceTypeGroupConfig, "billing"}
+	expectCode(t, "set", s.dial().alter(group, set, "consumer.session.timeout.ms", "50000"), nil)
+	s.powerCut().expectSetting(group, "consumer.session.timeout.ms", "50000", kmsg.ConfigSourceGroupConfig)
+}

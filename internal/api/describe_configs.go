@@ -1,6 +1,6 @@
 // DescribeConfigs, versions 1 to 4. Version 3 brings types and documentation.
 //
-// Only topics and brokers have settings, and only the settings that have an effect are listed.
+// Only topics, brokers and groups have settings, and only those that have an effect are listed.
 
 package api
 
@@ -34,7 +34,8 @@ func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descri
 		if err == nil {
 			entries, err = c.replicas.DescribeSettings(image, scope)
 		}
-		if err == nil {
+		// Any name is a group's, and its description is small.
+		if err == nil && scope.Group == "" {
 			allowance--
 		}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
@@ -54,8 +55,12 @@ func (c call) scope(kind kmsg.ConfigResourceType, name string) (replica.Scope, e
 	switch {
 	case kind == kmsg.ConfigResourceTypeTopic:
 		return replica.Scope{Topic: name}, metadata.ValidateTopicName(name)
+	case kind == kmsg.ConfigResourceTypeGroupConfig && name == "":
+		return replica.Scope{}, fmt.Errorf("%w: name a group; the defaults for groups are broker settings", kerr.InvalidRequest)
+	case kind == kmsg.ConfigResourceTypeGroupConfig:
+		return replica.Scope{Group: name}, nil
 	case kind != kmsg.ConfigResourceTypeBroker:
-		return replica.Scope{}, fmt.Errorf("%w: only topics and brokers have settings", kerr.InvalidRequest)
+		return replica.Scope{}, fmt.Errorf("%w: only topics, brokers and groups have settings", kerr.InvalidRequest)
 	case name == "":
 		return replica.Scope{Node: metadata.ClusterDefault}, nil
 	case name != strconv.Itoa(int(c.replicas.NodeID())):

@@ -41,6 +41,8 @@ type Broker struct {
 	// Storage lacks only the logger and the metrics.
 	Storage logmanager.Options
 
+	consumerGroups consumerGroups
+
 	// given holds the valid settings that were not left to their defaults.
 	given map[string]string
 	// ignored and unknown hold the other keys that were given: Kafka's, and nobody's.
@@ -77,6 +79,9 @@ func Load(sources Sources) (*Broker, error) {
 
 	if legacy, _ := b.value("broker.id"); legacy.integer >= 0 && legacy.integer != int64(b.NodeID) {
 		return nil, fmt.Errorf("node.id is %d but broker.id is %d: remove one of them", b.NodeID, legacy.integer)
+	}
+	if err := b.consumerGroups.check(b.consumerGroups.defaults, "group."); err != nil {
+		return nil, err
 	}
 	if b.Listeners, err = b.resolveListeners(); err != nil {
 		return nil, err

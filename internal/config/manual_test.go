@@ -22,7 +22,7 @@ func TestManualIsCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	prose, _, _ := strings.Cut(string(data), manualMarker)
-	want := prose + manualMarker + topicSection() + brokerSection() + safeguardSection()
+	want := prose + manualMarker + topicSection() + groupSection() + brokerSection() + safeguardSection()
 	if *update {
 		if err := os.WriteFile(manualPath, []byte(want), 0o644); err != nil {
 			t.Fatal(err)
@@ -63,6 +63,17 @@ func topicSection() string {
 		if !isFixed(s) {
 			text += tableRow(strings.TrimSuffix(code(s.name)+"<br>"+code(s.broker), "<br>"), defaultCell(s), s.kind.accepts, s.doc)
 		}
+	}
+	return text
+}
+
+func groupSection() string {
+	text := section("Group settings",
+		"These apply to groups that use the consumer protocol (KIP-848), and can be set before the group exists: "+
+			"`kafka-configs.sh --alter --group NAME --add-config KEY=VALUE`. They outlive the group. At most 10,000 groups can have any.",
+		"Setting", "Default from", "Meaning")
+	for _, s := range groupOverrideTable {
+		text += tableRow(code(s.name), code(s.broker), s.doc)
 	}
 	return text
 }

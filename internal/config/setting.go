@@ -27,7 +27,7 @@ type setting struct {
 	// internal settings are described only once they are set.
 	internal bool
 
-	// broker is the key that gives a topic setting its default. It is defined by the same row.
+	// broker is the key that gives a topic or group setting its default. A topic's row defines it too.
 	broker string
 	// brokerKind replaces kind for the broker key, where that accepts less.
 	brokerKind *kind
@@ -35,6 +35,8 @@ type setting struct {
 	orElse []synonym
 	// toLog applies a topic setting. It is nil where the only accepted values ask for nothing.
 	toLog func(*log.Config, value)
+	// inGroup finds the field that a group setting fills.
+	inGroup func(*GroupSettings) *time.Duration
 
 	// toBroker applies a broker setting that is read once, at the start.
 	toBroker func(*Broker, value)

@@ -43,7 +43,7 @@ func TestTypesAndDefaultsAreKafkas(t *testing.T) {
 
 // samples holds a value that is not the default for any setting that has one.
 var samples = []string{
-	"2000000", "5", "0.25", "true", "false", "compact", "page-cache", "LogAppendTime", "gzip", "PLAINTEXT://host:1",
+	"2000000", "5", "0.25", "true", "false", "compact", "page-cache", "LogAppendTime", "gzip", "PLAINTEXT://host:1", "50000", "6000",
 }
 
 // TestEveryAcceptedValueHasAnEffect keeps out settings that are taken and then do nothing.
@@ -63,6 +63,10 @@ func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 		for name, s := range settings {
 			i := slices.IndexFunc(samples, func(text string) bool {
 				_, err := s.parse(text)
+				if err == nil && strings.HasPrefix(name, "group.") {
+					// These bound each other.
+					_, err = Load(Sources{Overrides: map[string]string{name: text}})
+				}
 				return err == nil && text != s.fallback && (!strings.HasSuffix(name, "listeners") || strings.Contains(text, "://"))
 			})
 			if i < 0 || exempt[name] != "" {

@@ -9,7 +9,8 @@ import (
 )
 
 // Edits and snapshots are JSON: they are small and rare beside records, and an operator can read
-// them on a bad day. Decoding is strict, so a new field or kind of edit needs a new format version.
+// them on a bad day. Decoding is strict, so once a format version has been released, a new field or
+// kind of edit needs a new one.
 
 var editDecoders = map[string]func([]byte) (Edit, error){
 	CreateTopic{}.kind():         decodeEdit[CreateTopic],
@@ -19,6 +20,7 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	ForgetTopic{}.kind():         decodeEdit[ForgetTopic],
 	SetTopicSettings{}.kind():    decodeEdit[SetTopicSettings],
 	SetBrokerSettings{}.kind():   decodeEdit[SetBrokerSettings],
+	SetGroupSettings{}.kind():    decodeEdit[SetGroupSettings],
 	AllocateProducerIDs{}.kind(): decodeEdit[AllocateProducerIDs],
 }
 
@@ -68,6 +70,7 @@ type snapshot struct {
 	Topics         []CreateTopic       `json:"topics,omitempty"`
 	Tombstones     []Tombstone         `json:"tombstones,omitempty"`
 	Brokers        []SetBrokerSettings `json:"brokers,omitempty"`
+	Groups         []SetGroupSettings  `json:"groups,omitempty"`
 	NextProducerID int64               `json:"next_producer_id"`
 }
 
@@ -82,6 +85,9 @@ func encodeImage(m *Image) ([]byte, error) {
 	}
 	for _, node := range slices.Sorted(maps.Keys(m.brokerSettings)) {
 		state.Brokers = append(state.Brokers, SetBrokerSettings{Node: node, Settings: m.brokerSettings[node]})
+	}
+	for group := range m.GroupsWithSettings() {
+		state.Groups = append(state.Groups, SetGroupSettings{Group: group, Settings: m.GroupSettings(group)})
 	}
 	return json.Marshal(state)
 }
@@ -109,6 +115,11 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 	}
 	for _, broker := range state.Brokers {
 		if err := broker.applyTo(m); err != nil {
+			return nil, err
+		}
+	}
+	for _, group := range state.Groups {
+		if err := group.applyTo(m); err != nil {
 			return nil, err
 		}
 	}

@@ -13,8 +13,12 @@ import (
 const (
 	// MaxPartitions bounds the partitions of all topics together.
 	MaxPartitions = 200_000
-	// MaxSettingsBytes bounds the names and values that one topic or broker overrides.
+	// MaxSettingsBytes bounds the names and values that one topic, broker or group overrides.
 	MaxSettingsBytes = 8 << 10
+	// MaxGroupsWithSettings and maxGroupNameBytes bound the settings of groups, which need no group to
+	// exist and never expire.
+	MaxGroupsWithSettings = 10_000
+	maxGroupNameBytes     = 1024
 )
 
 // Edit is one change to an Image. The types in this file are all that there are.
@@ -175,6 +179,29 @@ func (e SetBrokerSettings) applyTo(m *Image) error {
 		delete(byNode, e.Node)
 	}
 	m.brokerSettings = byNode
+	return checkSettings(e.Settings)
+}
+
+// SetGroupSettings replaces all of a consumer group's overrides.
+type SetGroupSettings struct {
+	Group    string            `json:"group"`
+	Settings map[string]string `json:"settings,omitempty"`
+}
+
+func (SetGroupSettings) kind() string { return "set_group_settings" }
+
+func (e SetGroupSettings) applyTo(m *Image) error {
+	if e.Group == "" || len(e.Group) > maxGroupNameBytes || !utf8.ValidString(e.Group) {
+		return fmt.Errorf("%w: to have settings, a group needs a name of 1 to %d bytes of UTF-8", kerr.InvalidRequest, maxGroupNameBytes)
+	}
+	if len(e.Settings) == 0 {
+		m.groupSettings.Delete(e)
+		return nil
+	}
+	if m.groupSettings.ReplaceOrInsert(e); m.groupSettings.Len() > MaxGroupsWithSettings {
+		return fmt.Errorf("%w: %d groups have settings, which is the limit; delete those of groups that are gone",
+			kerr.PolicyViolation, MaxGroupsWithSettings)
+	}
 	return checkSettings(e.Settings)
 }
 

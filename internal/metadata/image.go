@@ -72,6 +72,7 @@ type Image struct {
 	partitions     *btree.BTreeG[topicPartition]
 	tombstones     *btree.BTreeG[Tombstone]
 	brokerSettings map[int32]map[string]string
+	groupSettings  *btree.BTreeG[SetGroupSettings]
 	nextProducerID int64
 }
 
@@ -98,6 +99,8 @@ func NewImage() *Image {
 		foldedNames: btree.NewG(treeDegree, func(a, b foldedName) bool { return a.folded < b.folded }),
 		partitions:  btree.NewG(treeDegree, topicPartition.less),
 		tombstones:  btree.NewG(treeDegree, func(a, b Tombstone) bool { return a.ID.less(b.ID) }),
+
+		groupSettings: btree.NewG(treeDegree, func(a, b SetGroupSettings) bool { return a.Group < b.Group }),
 	}
 }
 
@@ -112,6 +115,7 @@ func (m *Image) Apply(edits ...Edit) (*Image, error) {
 	next.foldedNames = fork(m.foldedNames)
 	next.partitions = fork(m.partitions)
 	next.tombstones = fork(m.tombstones)
+	next.groupSettings = fork(m.groupSettings)
 	for _, edit := range edits {
 		if err := edit.applyTo(&next); err != nil {
 			return nil, err
@@ -180,6 +184,19 @@ func (m *Image) Tombstones() iter.Seq[Tombstone] {
 
 // BrokerSettings returns the dynamic settings of a node, or of ClusterDefault.
 func (m *Image) BrokerSettings(node int32) map[string]string { return m.brokerSettings[node] }
+
+// GroupSettings returns a consumer group's overrides.
+func (m *Image) GroupSettings(group string) map[string]string {
+	found, _ := m.groupSettings.Get(SetGroupSettings{Group: group})
+	return found.Settings
+}
+
+// GroupsWithSettings yields, in order, the groups that have overrides.
+func (m *Image) GroupsWithSettings() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		m.groupSettings.Ascend(func(e SetGroupSettings) bool { return yield(e.Group) })
+	}
+}
 
 // NextProducerID returns the first producer id that no block has covered.
 func (m *Image) NextProducerID() int64 { return m.nextProducerID }

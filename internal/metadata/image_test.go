@@ -55,6 +55,8 @@ func everyKindOfEdit() []Edit {
 		DeleteTopic{TopicID: topicID(2)}, DeleteTopic{TopicID: topicID(3)}, ForgetTopic{TopicID: topicID(3)},
 		SetBrokerSettings{Node: ClusterDefault, Settings: map[string]string{"scope": "all"}},
 		SetBrokerSettings{Node: 1, Settings: map[string]string{"scope": "one"}},
+		SetGroupSettings{Group: "kept", Settings: map[string]string{"scope": "group"}},
+		SetGroupSettings{Group: "reset", Settings: map[string]string{"scope": "group"}}, SetGroupSettings{Group: "reset"},
 		AllocateProducerIDs{Node: 1, First: 0, Count: 1000},
 	}
 }
@@ -83,6 +85,22 @@ func TestEditsTakeEffect(t *testing.T) {
 	if image.BrokerSettings(ClusterDefault)["scope"] != "all" || image.BrokerSettings(1)["scope"] != "one" {
 		t.Errorf("wrong broker settings in %s", describe(t, image))
 	}
+	if image.GroupSettings("kept")["scope"] != "group" || !slices.Equal(slices.Collect(image.GroupsWithSettings()), []string{"kept"}) {
+		t.Errorf("wrong group settings in %s", describe(t, image))
+	}
+}
+
+func TestGroupsWithSettingsAreBounded(t *testing.T) {
+	settings := map[string]string{"k": "v"}
+	var edits []Edit
+	for n := range MaxGroupsWithSettings {
+		edits = append(edits, SetGroupSettings{Group: fmt.Sprint(n), Settings: settings})
+	}
+	full, another := apply(t, NewImage(), edits...), SetGroupSettings{Group: "another", Settings: settings}
+	if _, err := full.Apply(another); !errors.Is(err, kerr.PolicyViolation) {
+		t.Errorf("got %v", err)
+	}
+	apply(t, full, edits[0], SetGroupSettings{Group: "1"}, another)
 }
 
 func TestRefusedEditChangesNothing(t *testing.T) {
@@ -121,6 +139,9 @@ func TestRefusedEditChangesNothing(t *testing.T) {
 		{"binary setting", SetTopicSettings{TopicID: topicID(1), Settings: map[string]string{"k": "\xff"}}, kerr.InvalidConfig},
 		{"huge setting", SetBrokerSettings{Settings: map[string]string{"k": strings.Repeat("x", MaxSettingsBytes)}}, kerr.InvalidConfig},
 		{"settings of no node", SetBrokerSettings{Node: -2}, kerr.InvalidRequest},
+		{"settings of no group", SetGroupSettings{}, kerr.InvalidRequest},
+		{"binary group name", SetGroupSettings{Group: "\xff"}, kerr.InvalidRequest},
+		{"long group name", SetGroupSettings{Group: strings.Repeat("x", maxGroupNameBytes+1)}, kerr.InvalidRequest},
 		{"producer ids given twice", AllocateProducerIDs{First: 999, Count: 10}, kerr.InvalidRequest},
 		{"producer ids that overflow", AllocateProducerIDs{First: 1000, Count: math.MaxInt64}, kerr.InvalidRequest},
 	}

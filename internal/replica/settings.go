@@ -11,11 +11,11 @@ import (
 	"github.com/cordwood/cordwood/logmanager"
 )
 
-// Scope is what a set of overrides belongs to: Topic or, if that is empty, the broker Node, which
-// may be metadata.ClusterDefault.
+// Scope is what a set of overrides belongs to: Topic, Group or, if both are empty, the broker Node,
+// which may be metadata.ClusterDefault.
 type Scope struct {
-	Topic string
-	Node  int32
+	Topic, Group string
+	Node         int32
 }
 
 // Alteration changes the overrides of one scope.
@@ -35,6 +35,12 @@ func (m *Manager) Layers(image *metadata.Image) config.Layers {
 	}
 }
 
+// GroupSettings returns the values in effect for a group that uses the consumer protocol. It takes no lock.
+func (m *Manager) GroupSettings(groupID string) config.GroupSettings {
+	image := m.Image()
+	return m.Layers(image).GroupSettings(image.GroupSettings(groupID))
+}
+
 // DescribeSettings lists the settings of a scope.
 func (m *Manager) DescribeSettings(image *metadata.Image, scope Scope) ([]config.Entry, error) {
 	layers := m.Layers(image)
@@ -45,6 +51,8 @@ func (m *Manager) DescribeSettings(image *metadata.Image, scope Scope) ([]config
 			return nil, err
 		}
 		return layers.DescribeTopic(topic.Settings), nil
+	case scope.Group != "":
+		return layers.DescribeGroup(image.GroupSettings(scope.Group)), nil
 	case scope.Node == metadata.ClusterDefault:
 		return layers.DescribeClusterDefault(), nil
 	}
@@ -58,10 +66,14 @@ func (m *Manager) AlterSettings(alterations []Alteration, validateOnly bool) []O
 	defer m.changing.Unlock()
 	plan := m.newPlan()
 	for _, alteration := range alterations {
-		if alteration.Scope.Topic != "" {
+		switch {
+		case alteration.Scope.Topic != "":
 			edit, err := m.planTopicSettings(plan.image, alteration)
 			plan.add(edit.TopicID, edit, err)
-		} else {
+		case alteration.Scope.Group != "":
+			edit, err := m.planGroupSettings(plan.image, alteration)
+			plan.add(metadata.TopicID{}, edit, err)
+		default:
 			edit, err := m.planBrokerSettings(plan.image, alteration)
 			plan.add(metadata.TopicID{}, edit, err)
 		}
@@ -80,6 +92,8 @@ func (m *Manager) AlterSettings(alterations []Alteration, validateOnly bool) []O
 		case outcome.Err != nil:
 		case scope.Topic != "":
 			m.logger.Info("changed a topic's settings", "topic", scope.Topic, "overrides", outcome.Topic.Settings)
+		case scope.Group != "":
+			m.logger.Info("changed a group's settings", "group", scope.Group, "overrides", image.GroupSettings(scope.Group))
 		default:
 			m.logger.Info("changed the defaults for topics", "broker", scope.Node, "overrides", image.BrokerSettings(scope.Node))
 			affected = slices.Collect(image.Topics())
@@ -108,6 +122,15 @@ func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration
 		return edit, err
 	}
 	return edit, checkCoordinatorSettings(topic.Name, edit.Settings)
+}
+
+func (m *Manager) planGroupSettings(image *metadata.Image, alteration Alteration) (edit metadata.SetGroupSettings, err error) {
+	edit.Group = alteration.Scope.Group
+	if !alteration.Replace {
+		edit.Settings = image.GroupSettings(edit.Group)
+	}
+	edit.Settings, err = m.Layers(image).AlterGroup(edit.Settings, alteration.Changes)
+	return edit, err
 }
 
 // planBrokerSettings refuses defaults that contradict any topic's own settings, since they would
