@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 
@@ -59,7 +60,14 @@ func (l *Log) appendAsLeader(b batch.Batch, verified *Verified) (Appended, error
 			return Appended{}, err
 		}
 	}
-	return l.writeNext(b)
+	if err := l.producers.CheckNewcomer(b, cmp.Or(l.config.Load().MaxProducers, math.MaxInt), verified != nil && verified.NewEpoch); err != nil {
+		return Appended{}, err
+	}
+	appended, err := l.writeNext(b)
+	if err != nil {
+		l.producers.Defer(b) // On a disk that is nearly full, a smaller batch may fit.
+	}
+	return appended, err
 }
 
 // writeNext stores a batch at the next offsets. mu is held.

@@ -68,6 +68,7 @@ type Config struct {
 
 	MaxMessageBytes            int64         // max.message.bytes
 	MaxDecompressedRecordBytes int64         // max.decompressed.message.bytes
+	MaxProducers               int           // max.producer.ids; 0 for no limit
 	LogAppendTime              bool          // message.timestamp.type
 	TimestampBeforeMax         time.Duration // message.timestamp.before.max.ms
 	TimestampAfterMax          time.Duration // message.timestamp.after.max.ms
@@ -86,7 +87,7 @@ func DefaultConfig() Config {
 		RetentionAge: week, RetentionBytes: -1, FileDeleteDelay: time.Minute,
 		DeleteRetention: 24 * time.Hour, MaxCompactionLag: Forever, MinCleanableDirtyRatio: 0.5,
 		MaxMessageBytes: 1<<20 + batch.PrefixBytes, MaxDecompressedRecordBytes: math.MaxInt32 - 8,
-		TimestampBeforeMax: Forever, TimestampAfterMax: time.Hour,
+		MaxProducers: 1_000_000, TimestampBeforeMax: Forever, TimestampAfterMax: time.Hour,
 		GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
 	}
 }

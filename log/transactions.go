@@ -14,6 +14,8 @@ type Marker struct {
 	ProducerEpoch    int16
 	Commit           bool
 	CoordinatorEpoch int32
+	// RaisesEpoch says that ProducerEpoch is above the transaction's own, as with transaction.version 2.
+	RaisesEpoch bool
 }
 
 // AppendMarker appends a marker, unless a later epoch of its producer or coordinator has been seen.
@@ -22,7 +24,7 @@ func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 	b := batch.NewMarker(marker.ProducerID, marker.ProducerEpoch,
 		batch.Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}, l.now().UnixMilli())
 	return l.appendOwn(b, func() error {
-		return l.producers.CheckMarker(marker.ProducerID, marker.ProducerEpoch, marker.CoordinatorEpoch)
+		return l.producers.CheckMarker(marker.ProducerID, marker.ProducerEpoch, marker.RaisesEpoch, marker.CoordinatorEpoch)
 	})
 }
 
@@ -57,6 +59,8 @@ func (l *Log) appendOwn(b batch.Batch, check func() error) (appended Appended, e
 type Verified struct {
 	ProducerID    int64
 	ProducerEpoch int16
+	// NewEpoch says that each of the producer's transactions has its own epoch, and so starts at sequence 0.
+	NewEpoch bool
 
 	log *Log
 	// since is where the log ended before the coordinator was asked.
@@ -75,6 +79,16 @@ func (l *Log) BeginVerification(producerID int64, producerEpoch int16) (_ Verifi
 // AppendVerified is Append for a transactional batch. It fails if verified has ended.
 func (l *Log) AppendVerified(data []byte, verified Verified) (Appended, error) {
 	return l.append(data, &verified)
+}
+
+// Defer is for a batch that could not be verified, and that its producer is told to send again. Until it
+// does, its later batches are refused.
+func (l *Log) Defer(data []byte) {
+	if _, ok := batch.Peek(data); ok {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.producers.Defer(data)
+	}
 }
 
 // CheckVerified fails if verified has ended. It is for a caller of AppendInternal, which must itself

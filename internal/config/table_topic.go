@@ -125,6 +125,11 @@ var topicTable = []setting{
 		toLog: func(c *log.Config, v value) { c.Preallocate = v.boolean },
 	},
 	{
+		name: "max.producer.ids", broker: "log.max.producer.ids", kind: intFrom(1), fallback: "1000000",
+		doc:   "The most producer ids that a partition remembers. Until some expire, a further one gets POLICY_VIOLATION.",
+		toLog: func(c *log.Config, v value) { c.MaxProducers = int(v.integer) },
+	},
+	{
 		name: "max.message.bytes", broker: "message.max.bytes", kind: intFrom(0), fallback: "1048588",
 		doc:   "The largest batch that is accepted, after compression.",
 		toLog: func(c *log.Config, v value) { c.MaxMessageBytes = v.integer },

@@ -6,11 +6,8 @@ package producer
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
-
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
@@ -27,6 +24,10 @@ const (
 type State struct {
 	producers    map[int64]*entry
 	transactions transactions
+	// expiredMarkerEnd stands in for the markerEnd of every producer that has been forgotten.
+	expiredMarkerEnd int64
+	// deferred has, for producers without an entry, the first batch that they were told to send again.
+	deferred map[int64]deferral
 }
 
 // entry is one producer.
@@ -53,89 +54,6 @@ type written struct {
 
 // NewState returns the state of an empty log.
 func NewState() *State { return &State{producers: make(map[int64]*entry)} }
-
-// Duplicate is where the log already holds a batch that was sent again.
-type Duplicate struct {
-	FirstOffset, LastOffset, Timestamp int64
-}
-
-// Check decides whether a client's validated batch may be appended, and changes nothing. It reports
-// true for a retry of one of the producer's last five batches. An error wraps a *kerr.Error.
-func (s *State) Check(b batch.Batch) (Duplicate, bool, error) {
-	id, epoch := b.ProducerID(), b.ProducerEpoch()
-	e := s.producers[id]
-	if e == nil {
-		// Its state may have expired, so a producer that is not known may start anywhere.
-		return Duplicate{}, false, nil
-	}
-	if err := e.checkEpoch(id, epoch); err != nil {
-		return Duplicate{}, false, err
-	}
-
-	expected := int32(0)
-	if epoch == e.epoch {
-		for _, w := range e.recent[:e.recentCount] {
-			if w.lastSequence == b.LastSequence() && w.firstSequence() == b.BaseSequence() {
-				first := w.lastOffset - int64(w.offsetDelta)
-				return Duplicate{FirstOffset: first, LastOffset: w.lastOffset, Timestamp: w.timestamp}, true, nil
-			}
-		}
-		expected = wrap(e.last().lastSequence + 1)
-	}
-	if b.BaseSequence() != expected {
-		return Duplicate{}, false, fmt.Errorf("%w: producer %d sent sequence %d in epoch %d, where %d comes next",
-			kerr.OutOfOrderSequenceNumber, id, b.BaseSequence(), epoch, expected)
-	}
-	if e.txnFirstOffset != absent && !b.IsTransactional() {
-		return Duplicate{}, false, fmt.Errorf("%w: producer %d wrote outside its open transaction",
-			kerr.InvalidTxnState, id)
-	}
-	return Duplicate{}, false, nil
-}
-
-func (e *entry) checkEpoch(id int64, epoch int16) error {
-	if epoch < e.epoch {
-		return fmt.Errorf("%w: producer %d sent epoch %d, which epoch %d has replaced", kerr.InvalidProducerEpoch, id, epoch, e.epoch)
-	}
-	return nil
-}
-
-// CheckMarker decides whether a marker may be appended.
-func (s *State) CheckMarker(id int64, epoch int16, coordinatorEpoch int32) error {
-	e := s.producers[id]
-	if e == nil {
-		return nil
-	}
-	if err := e.checkEpoch(id, epoch); err != nil {
-		return err
-	}
-	if coordinatorEpoch < e.coordinatorEpoch {
-		return fmt.Errorf("%w: a marker of coordinator epoch %d cannot follow one of epoch %d",
-			kerr.TransactionCoordinatorFenced, coordinatorEpoch, e.coordinatorEpoch)
-	}
-	return nil
-}
-
-// InTransaction reports whether a producer has a transaction open at the given epoch.
-func (s *State) InTransaction(id int64, epoch int16) bool {
-	e := s.producers[id]
-	return e != nil && e.epoch == epoch && e.txnFirstOffset != absent
-}
-
-// CheckUnended fails if the producer's epoch has been replaced, or it has a marker at or after offset.
-func (s *State) CheckUnended(id int64, epoch int16, offset int64) error {
-	e := s.producers[id]
-	if e == nil {
-		return nil
-	}
-	if err := e.checkEpoch(id, epoch); err != nil {
-		return err
-	}
-	if e.markerEnd > offset {
-		return fmt.Errorf("%w: the transaction of producer %d ended while its write was being verified", kerr.InvalidTxnState, id)
-	}
-	return nil
-}
 
 // Apply records a batch that is in the log, with its offsets set. It refuses nothing, since a
 // compacted log has gaps in its sequences. It needs only the header of a data batch, but all of a
@@ -190,8 +108,9 @@ func (s *State) applyData(b batch.Batch) {
 func (s *State) entryAt(id int64, epoch int16) *entry {
 	e := s.producers[id]
 	if e == nil {
-		e = &entry{epoch: epoch, coordinatorEpoch: absent, txnFirstOffset: absent}
+		e = &entry{epoch: epoch, coordinatorEpoch: absent, txnFirstOffset: absent, markerEnd: s.expiredMarkerEnd}
 		s.producers[id] = e
+		delete(s.deferred, id)
 	}
 	if e.epoch != epoch {
 		e.epoch, e.recentCount = epoch, 0
@@ -212,6 +131,7 @@ func (s *State) Expire(nowMs, afterMs int64) int {
 	for id, e := range s.producers {
 		if e.txnFirstOffset == absent && e.lastTimestamp <= nowMs-afterMs {
 			delete(s.producers, id)
+			s.expiredMarkerEnd = max(s.expiredMarkerEnd, e.markerEnd)
 		}
 	}
 	return before - len(s.producers)

@@ -148,6 +148,18 @@ func (p Partition) Append(batch []byte) (Write, error) {
 	return Write{Appended: appended, log: p.Log}, err
 }
 
+// AppendVerified is Append for a transactional batch.
+func (p Partition) AppendVerified(batch []byte, verified log.Verified) (Write, error) {
+	appended, err := p.Log.AppendVerified(batch, verified)
+	return Write{Appended: appended, log: p.Log}, err
+}
+
+// AppendMarker is Append for the end of a transaction.
+func (p Partition) AppendMarker(marker log.Marker) (Write, error) {
+	appended, err := p.Log.AppendMarker(marker)
+	return Write{Appended: appended, log: p.Log}, err
+}
+
 // StartCommits lets writes to several log directories reach their disks at the same time.
 func (m *Manager) StartCommits() { m.logs.StartCommits() }
 

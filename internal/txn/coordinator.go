@@ -1,0 +1,269 @@
+// Package txn is the transaction coordinator. It keeps each transactional id's producer, epoch and
+// partitions in __transaction_state, and ends a transaction in three steps, each durable before the next:
+//
+//	store the outcome (Prepare) -> write a marker to each partition -> store that they are written (Complete)
+//
+// The first step decides. After a crash the other two are done again, which is harmless, since the id
+// can begin nothing new until the third is durable.
+//
+// Errors wrap the *kerr.Error that the newest version of their request answers with.
+package txn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/time/rate"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/log"
+)
+
+// finishWait is how long a request waits for a transaction's markers. They take a commit or two, which
+// is far less than a client backs off for after CONCURRENT_TRANSACTIONS.
+const finishWait = time.Second
+
+var errBadID = fmt.Errorf("%w: a transactional id must have 1 to %d bytes", kerr.InvalidRequest, math.MaxInt16)
+
+// Options configures a Coordinator. Logger and Metrics may be nil.
+type Options struct {
+	Replicas *replica.Manager
+	Groups   Groups
+	Settings config.Transactions
+	Logger   *slog.Logger
+	Metrics  prometheus.Registerer
+}
+
+// Coordinator is safe for concurrent use. It does not keep the slices that it is given.
+type Coordinator struct {
+	census
+	replicas *replica.Manager
+	groups   Groups
+	settings config.Transactions
+	logger   *slog.Logger
+	metrics  metrics
+	warnings *rate.Limiter
+	finisher *finisher
+	// started is closed once runtime is set, which its machines do not wait for.
+	started chan struct{}
+	runtime *coordinator.Runtime[*machine]
+}
+
+// Start begins to load the transactions and to finish those that are decided, and does not wait for that.
+func Start(options Options) *Coordinator {
+	c := &Coordinator{
+		replicas: options.Replicas, groups: options.Groups, settings: options.Settings,
+		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		warnings: rate.NewLimiter(rate.Every(10*time.Second), 5),
+		started:  make(chan struct{}),
+	}
+	c.metrics, c.finisher = newMetrics(options.Metrics, &c.census), newFinisher(c.finish)
+	c.runtime = coordinator.Start(coordinator.Options[*machine]{
+		Replicas: options.Replicas, Topic: replica.TransactionsTopic, Logger: options.Logger, Metrics: options.Metrics,
+		New: func(partition, leaderEpoch int32) *machine {
+			m := newMachine(c, c.settings, leaderEpoch)
+			c.enrol(partition, m.tally)
+			return m
+		},
+	})
+	close(c.started)
+	return c
+}
+
+// Close fails all waiting and later calls. Call it before closing the group coordinator.
+func (c *Coordinator) Close() {
+	c.runtime.Close()
+	c.finisher.close()
+}
+
+// Partition returns the partition of __transaction_state that holds an id, if that is online. It creates
+// the topic on first use.
+func (c *Coordinator) Partition(id string) (int32, error) { return c.runtime.Partition(id) }
+
+// InitProducer aborts the id's open transaction, fences its producer, and returns the next. A client that
+// has been the producer says which in claimed, and any other gives NoProducer.
+func (c *Coordinator) InitProducer(ctx context.Context, id string, timeoutMs int32, claimed Producer) (producer Producer, _ error) {
+	if timeout := time.Duration(timeoutMs) * time.Millisecond; validID(id) && (timeout <= 0 || timeout > c.settings.MaxTimeout) {
+		return NoProducer, fmt.Errorf("%w: it must be 1 to transaction.max.timeout.ms (%d)", kerr.InvalidTransactionTimeout, c.settings.MaxTimeout.Milliseconds())
+	}
+	err := c.do(ctx, id, func(m *machine, step *coordinator.Step) (err error) {
+		producer, err = m.initProducer(step, id, timeoutMs, claimed)
+		return err
+	})
+	return producer, err
+}
+
+// AddPartitions adds partitions to the caller's transaction, which it begins if need be.
+func (c *Coordinator) AddPartitions(ctx context.Context, caller Caller, partitions []Partition) error {
+	return c.do(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) error {
+		return m.addPartitions(step, caller, partitions)
+	})
+}
+
+// Missing returns those of the partitions that are not in the caller's transaction.
+func (c *Coordinator) Missing(ctx context.Context, caller Caller, partitions []Partition) (map[Partition]bool, error) {
+	var found []Partition
+	err := c.do(ctx, caller.TransactionalID, func(m *machine, _ *coordinator.Step) (err error) {
+		found, err = m.missing(caller, partitions)
+		return err
+	})
+	missing := make(map[Partition]bool, len(found))
+	for _, partition := range found {
+		missing[partition] = true
+	}
+	return missing, err
+}
+
+// End commits or aborts the caller's transaction, and returns the producer that may begin the next. By
+// then the outcome is durable and, unless a partition is slow or offline, consumers can see it.
+func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) (next Producer, _ error) {
+	var finished <-chan struct{}
+	err := c.do(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) (err error) {
+		next, err = m.end(step, caller, commit)
+		if len(step.Records()) > 0 {
+			finished = c.finisher.ensure(caller.TransactionalID)
+		}
+		return err
+	})
+	if err == nil && finished != nil {
+		c.await(ctx, finished, time.Now().Add(finishWait))
+	}
+	return next, err
+}
+
+func validID(id string) bool { return id != "" && len(id) <= math.MaxInt16 }
+
+// do runs an operation, and if it meets a transaction that is finishing, runs it again after that.
+func (c *Coordinator) do(ctx context.Context, id string, operation func(*machine, *coordinator.Step) error) error {
+	if !validID(id) {
+		return errBadID
+	}
+	for deadline := time.Now().Add(finishWait); ; {
+		var finished <-chan struct{}
+		err := c.runtime.Do(ctx, id, func(m *machine, step *coordinator.Step) error {
+			err := operation(m, step)
+			if errors.Is(err, errFinishing) {
+				finished = c.finisher.ensure(id)
+			}
+			return err
+		})
+		if errors.Is(err, kerr.PolicyViolation) {
+			c.warn("refused a transactional producer", id, err) // Few of the answers can carry a message.
+		}
+		if !errors.Is(err, errFinishing) || time.Now().After(deadline) || !c.await(ctx, finished, deadline) {
+			return err
+		}
+	}
+}
+
+// await reports whether finished was closed in time.
+func (c *Coordinator) await(ctx context.Context, finished <-chan struct{}, deadline time.Time) bool {
+	select {
+	case <-finished:
+		return true
+	case <-time.After(time.Until(deadline)):
+	case <-ctx.Done():
+	case <-c.finisher.ctx.Done():
+	}
+	return false
+}
+
+// finish is the finisher's attempt. It asks the machine what there is to do, and so acts only on an
+// outcome that is durable, whoever asked for the job and whenever.
+func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
+	<-c.started
+	var marker log.Marker
+	var partitions []Partition
+	err := c.runtime.Do(ctx, j.id, func(m *machine, _ *coordinator.Step) error {
+		var finishing bool
+		if marker, partitions, finishing = m.ending(j.id); !finishing {
+			c.finisher.retire(j)
+			retired = true
+		}
+		return nil
+	})
+	if err == nil && !retired {
+		err = c.mark(ctx, j, marker, partitions)
+	}
+	if err == nil && !retired {
+		// If this step is lost, the machine that is loaded next asks for another job.
+		err = c.runtime.Do(ctx, j.id, func(m *machine, step *coordinator.Step) error {
+			if _, _, finishing := m.ending(j.id); finishing {
+				m.complete(step, j.id)
+			}
+			c.finisher.retire(j)
+			retired = true
+			return nil
+		})
+	}
+	if !retired && ctx.Err() == nil {
+		c.metrics.markerRetries.Inc()
+		c.warn("cannot finish a transaction yet, and keeps trying; read_committed consumers wait for it", j.id, err)
+	}
+	return retired
+}
+
+// mark writes the markers that a job still lacks, and returns the first failure.
+func (c *Coordinator) mark(ctx context.Context, j *job, marker log.Marker, partitions []Partition) (failure error) {
+	var unmarked []Partition
+	for _, partition := range partitions {
+		if !j.marked[partition] {
+			unmarked = append(unmarked, partition)
+		}
+	}
+	for i, err := range c.WriteMarkers(ctx, marker, unmarked) {
+		// A deleted topic has taken the transaction's records with it. A partition gets to a later epoch
+		// only through a marker, such as an operator's, or with no transaction open.
+		if err == nil || errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidProducerEpoch) {
+			j.marked[unmarked[i]] = true
+		} else if failure == nil {
+			failure = fmt.Errorf("%s: %w", unmarked[i], err)
+		}
+	}
+	return failure
+}
+
+func (c *Coordinator) newProducerID() (int64, error) {
+	id, err := c.replicas.NewProducerID()
+	if err != nil {
+		if c.warnings.Allow() {
+			c.logger.Warn("cannot give out producer ids", "error", err)
+		}
+		// The Java producer takes a storage error as fatal, and tries again after this one.
+		return none, kerr.CoordinatorLoadInProgress
+	}
+	return id, nil
+}
+
+// NewProducer returns a producer that is idempotent but has no transactions.
+func (c *Coordinator) NewProducer() (Producer, error) {
+	id, err := c.newProducerID()
+	return Producer{ID: id}, err
+}
+
+func (c *Coordinator) decided(id string, how outcome) {
+	c.finisher.ensure(id)
+	if how != resumed {
+		c.metrics.outcomes.WithLabelValues(string(how)).Inc()
+	}
+	if how == timedOut {
+		c.logger.Info("aborted a transaction that outlasted its producer's transaction.timeout.ms", "transactional_id", shortened(id))
+	}
+}
+
+func (c *Coordinator) warn(message, id string, err error) {
+	if c.warnings.Allow() {
+		c.logger.Warn(message, "transactional_id", shortened(id), "error", err)
+	}
+}
+
+func shortened(id string) string { return fmt.Sprintf("%.200s", id) }
