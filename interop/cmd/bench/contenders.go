@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
@@ -51,6 +52,9 @@ func (c contender) product() contender {
 
 // inTurn runs every round for each contender, and lets another go first each time.
 func (b *bench) inTurn(among []contender, measure func(c contender, round int) error) error {
+	if b.alone {
+		among = slices.DeleteFunc(slices.Clone(among), func(c contender) bool { return c.product() == kafkaDefault })
+	}
 	for round := range b.rounds {
 		for i := range among {
 			c := among[(round+i)%len(among)]
@@ -71,7 +75,7 @@ func (b *bench) withBroker(c contender, settings []string, use func(*server.Serv
 	defer func() { err = errors.Join(err, os.RemoveAll(home)) }()
 	var broker *server.Server
 	if dir := filepath.Join(home, "data"); c.product() == cordwoodDefault {
-		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), settings...)
+		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), slices.Concat(settings, b.settings)...)
 	} else {
 		broker, err = b.apache.Broker(kafka.Options{Dir: dir, WorkDir: home, Settings: settings})
 	}

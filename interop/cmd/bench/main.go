@@ -58,6 +58,8 @@ var allLoads = []string{"start", "small", "wide", "stream", "fetch", "latency", 
 type options struct {
 	loads                []string
 	dir, binary          string
+	alone                bool
+	settings             []string
 	rounds               int
 	duration, warmUp     time.Duration
 	roundGiB, restartGiB float64
@@ -92,6 +94,11 @@ func parseFlags() (o options, err error) {
 	loads := flag.String("loads", strings.Join(allLoads, ","), "the loads to run")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.binary, "broker", "", "measure this Cordwood `binary` instead of building one")
+	flag.BoolVar(&o.alone, "alone", false, "leave Kafka out, for tuning")
+	flag.Func("set", "give Cordwood a `key=value`, for tuning", func(setting string) error {
+		o.settings = append(o.settings, setting)
+		return nil
+	})
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to take each measurement")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the length of a round")
 	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second, "the longest that Kafka runs a load untimed, while its JIT compiler is busy")
@@ -124,8 +131,10 @@ func run(o options) (err error) {
 	if err := b.checkDisk(); err != nil {
 		return err
 	}
-	if b.apache, err = kafka.Install(); err != nil {
-		return err
+	if !b.alone {
+		if b.apache, err = kafka.Install(); err != nil {
+			return err
+		}
 	}
 	if b.binary == "" {
 		if b.binary, err = server.Build(b.work); err != nil {
@@ -135,6 +144,9 @@ func run(o options) (err error) {
 	machine, err := b.describeMachine()
 	if err != nil {
 		return err
+	}
+	if len(b.settings) > 0 {
+		machine += "\nCordwood has " + strings.Join(b.settings, ", ") + "."
 	}
 	began := time.Now()
 	// What was measured before a failure is still printed.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"slices"
 	"time"
 
@@ -66,29 +67,37 @@ func (b *bench) measureTraffic() error {
 		return nil
 	}
 	return b.withBroker(cordwoodDefault, promptRemoval, func(cordwood *server.Server) error {
+		if b.alone {
+			return b.measureLoads(wanted, map[contender]*server.Server{cordwoodDefault: cordwood})
+		}
 		return b.withBroker(kafkaDefault, promptRemoval, func(apache *server.Server) error {
-			if err := errors.Join(cordwood.Start(), apache.Start()); err != nil {
-				return err
-			}
-			brokers := map[contender]*server.Server{cordwoodDefault: cordwood, kafkaDefault: apache}
-			for _, l := range wanted {
-				if err := b.warm(l, brokers); err != nil {
-					return fmt.Errorf("%s: %w", l.name, err)
-				}
-				if err := b.measureLoad(l, brokers); err != nil {
-					return fmt.Errorf("%s: %w", l.name, err)
-				}
-			}
-			for c, broker := range brokers {
-				_, peak, err := broker.Resident()
-				if err != nil {
-					return err
-				}
-				b.table.add(lower("peak resident memory under these loads, MiB"), c, float64(peak)/mebibyte)
-			}
-			return nil
+			return b.measureLoads(wanted, map[contender]*server.Server{cordwoodDefault: cordwood, kafkaDefault: apache})
 		})
 	})
+}
+
+func (b *bench) measureLoads(wanted []load, brokers map[contender]*server.Server) error {
+	for _, broker := range brokers {
+		if err := broker.Start(); err != nil {
+			return err
+		}
+	}
+	for _, l := range wanted {
+		if err := b.warm(l, brokers); err != nil {
+			return fmt.Errorf("%s: %w", l.name, err)
+		}
+		if err := b.measureLoad(l, brokers); err != nil {
+			return fmt.Errorf("%s: %w", l.name, err)
+		}
+	}
+	for c, broker := range brokers {
+		_, peak, err := broker.Resident()
+		if err != nil {
+			return err
+		}
+		b.table.add(lower("peak resident memory under these loads, MiB"), c, float64(peak)/mebibyte)
+	}
+	return nil
 }
 
 // warm runs a load untimed: once on Cordwood, and on Kafka until its compiler has little left to do.
@@ -96,7 +105,7 @@ func (b *bench) warm(l load, brokers map[contender]*server.Server) error {
 	if _, err := b.round(l, brokers[cordwoodDefault], cordwoodDefault, b.duration, b.ctx.Err); err != nil {
 		return fmt.Errorf("%v: %w", cordwoodDefault, err)
 	}
-	for spent := time.Duration(0); spent < b.warmUp; {
+	for spent := time.Duration(0); spent < b.warmUp && !b.alone; {
 		o, err := b.round(l, brokers[kafkaDefault], kafkaDefault, min(warmUpRound, b.warmUp), b.ctx.Err)
 		if err != nil {
 			return fmt.Errorf("%v: %w", kafkaDefault, err)
@@ -116,7 +125,7 @@ func (b *bench) measureLoad(l load, brokers map[contender]*server.Server) error 
 		touchBytes = b.roundBytes()
 	}
 	settle := func() error {
-		return errors.Join(awaitQuiet(brokers[cordwoodDefault], brokers[kafkaDefault]), b.settle(touchBytes))
+		return errors.Join(awaitQuiet(slices.Collect(maps.Values(brokers))...), b.settle(touchBytes))
 	}
 	return b.inTurn(l.among, func(c contender, _ int) error {
 		o, err := b.round(l, brokers[c.product()], c, b.duration, settle)
