@@ -3,6 +3,7 @@ package client
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"sync"
@@ -39,6 +40,9 @@ var (
 	})
 )
 
+// ErrOpenTransaction means that a partition's last stable offset is below its high watermark.
+var ErrOpenTransaction = errors.New("a transaction is open")
+
 // Batch describes a record batch to produce.
 type Batch struct {
 	Records []kmsg.Record // Only keys, values and headers count.
@@ -70,7 +74,12 @@ func (b Batch) Encode() []byte {
 	if b.Idempotent {
 		header.ProducerID, header.ProducerEpoch, header.FirstSequence = b.ProducerID, 0, b.Sequence
 	}
-	encoded := header.AppendTo(make([]byte, 0, headerBytes+len(payload)))
+	return Seal(header)
+}
+
+// Seal returns a batch in wire format, with its checksum computed.
+func Seal(batch kmsg.RecordBatch) []byte {
+	encoded := batch.AppendTo(make([]byte, 0, headerBytes+len(batch.Records)))
 	binary.BigEndian.PutUint32(encoded[checksumAt:], crc32.Checksum(encoded[checksumEnd:], castagnoli))
 	return encoded
 }
@@ -129,11 +138,15 @@ type Fetched struct {
 
 // Fetch reads from the given offsets of a topic's partitions.
 func (c *Conn) Fetch(topic string, offsets map[int32]int64, wait time.Duration) ([]Fetched, error) {
-	if err := c.Send(Encode(FetchRequest(topic, offsets, wait))); err != nil {
+	return c.fetch(FetchRequest(topic, offsets, wait))
+}
+
+func (c *Conn) fetch(request *kmsg.FetchRequest) ([]Fetched, error) {
+	if err := c.Send(Encode(request)); err != nil {
 		return nil, err
 	}
 	fetched, err := c.ReceiveFetch()
-	if err == nil && len(fetched) != len(offsets) {
+	if err == nil && len(fetched) != len(request.Topics[0].Partitions) {
 		return nil, errShape
 	}
 	return fetched, err
@@ -141,11 +154,16 @@ func (c *Conn) Fetch(topic string, offsets map[int32]int64, wait time.Duration) 
 
 // FetchOne reads from one partition without waiting. An error of the partition is returned as such.
 func (c *Conn) FetchOne(topic string, partition int32, offset int64) (Fetched, error) {
-	fetched, err := c.Fetch(topic, map[int32]int64{partition: offset}, 0)
+	return c.fetchOne(FetchRequest(topic, map[int32]int64{partition: offset}, 0))
+}
+
+func (c *Conn) fetchOne(request *kmsg.FetchRequest) (Fetched, error) {
+	fetched, err := c.fetch(request)
 	if err != nil {
 		return Fetched{}, err
 	}
-	return fetched[0], describe(fetched[0].ErrorCode, nil, "fetch from %s-%d at %d", topic, partition, offset)
+	topic, wanted := request.Topics[0].Topic, request.Topics[0].Partitions[0]
+	return fetched[0], describe(fetched[0].ErrorCode, nil, "fetch from %s-%d at %d", topic, wanted.Partition, wanted.FetchOffset)
 }
 
 // ReadAll visits a partition's records from offset to its high watermark. The visitor may keep them.
@@ -155,19 +173,47 @@ func (c *Conn) ReadAll(topic string, partition int32, offset int64, visit func(*
 		if err != nil || offset >= fetched.HighWatermark {
 			return err
 		}
-		fetched.RecordBatches = bytes.Clone(fetched.RecordBatches)
-		records, next, err := fetched.Records(offset)
-		if err != nil {
+		if offset, err = fetched.visit(topic, kgo.ProcessFetchPartitionOpts{Offset: offset}, visit); err != nil {
 			return err
 		}
-		if next <= offset {
-			return fmt.Errorf("%s-%d ends at %d, but a consumer cannot get past %d", topic, partition, fetched.HighWatermark, offset)
-		}
-		for _, record := range records {
-			visit(record)
-		}
-		offset = next
 	}
+}
+
+// ReadCommitted visits the records of a partition that a read_committed consumer gets, from offset 0. It fails
+// with ErrOpenTransaction if that is not yet the last word on all that the partition holds.
+func (c *Conn) ReadCommitted(topic string, partition int32, visit func(*kgo.Record)) error {
+	for offset := int64(0); ; {
+		request := FetchRequest(topic, map[int32]int64{partition: offset}, 0)
+		request.IsolationLevel = 1
+		fetched, err := c.fetchOne(request)
+		switch {
+		case err != nil:
+			return err
+		case offset >= fetched.HighWatermark:
+			return nil
+		case offset >= fetched.LastStableOffset:
+			return fmt.Errorf("%s-%d at offset %d: %w", topic, partition, fetched.LastStableOffset, ErrOpenTransaction)
+		}
+		if offset, err = fetched.visit(topic, kgo.ProcessFetchPartitionOpts{Offset: offset, IsolationLevel: kgo.ReadCommitted()}, visit); err != nil {
+			return err
+		}
+	}
+}
+
+// visit shows the visitor records that it may keep, and returns the offset to fetch next.
+func (f Fetched) visit(topic string, options kgo.ProcessFetchPartitionOpts, visit func(*kgo.Record)) (int64, error) {
+	f.RecordBatches = bytes.Clone(f.RecordBatches)
+	decoded, next := kgo.ProcessFetchPartition(options, &f.FetchResponseTopicPartition, decompressor, nil)
+	if decoded.Err != nil {
+		return 0, decoded.Err
+	}
+	if next <= options.Offset {
+		return 0, fmt.Errorf("%s-%d ends at %d, but a consumer cannot get past %d", topic, f.Partition, f.HighWatermark, options.Offset)
+	}
+	for _, record := range decoded.Records {
+		visit(record)
+	}
+	return next, nil
 }
 
 // ReceiveFetch reads the reply to a FetchRequest.

@@ -1,0 +1,173 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cordwood/cordwood/internal/e2e/client"
+)
+
+// Options describe a run.
+type Options struct {
+	// Addr is that of a running broker, with Settings and without topics.
+	Addr string
+	// Kafka leaves out the topic settings that only Cordwood has.
+	Kafka bool
+	Seed  uint64
+	// Length is the least time for which the clients work. They go on to the end of a lap, which is over
+	// when every part of the workload has done its share.
+	Length time.Duration
+	// Patience is the longest that a lap may take. The default is two minutes.
+	Patience time.Duration
+	// Uptime is the mean time between crashes.
+	Uptime  time.Duration
+	Crashes []Crash
+	Tamper  Tamper
+}
+
+// Crash is a way to end the broker.
+type Crash struct {
+	Name string
+	// AndRestart returns when the broker serves again, at the same address.
+	AndRestart func() error
+}
+
+type run struct {
+	Options
+	recorder
+	actors errgroup.Group
+}
+
+// Run loads and crashes a broker, and then reads all that it holds. The history is nil if that was not
+// possible. With ErrTooLittleProgress there is one, whose faults are real although their absence is no proof.
+func Run(options Options) (*History, Tally, error) {
+	options.Patience = cmp.Or(options.Patience, 2*time.Minute)
+	r := &run{Options: options, recorder: recorder{began: time.Now(), tally: Tally{}}}
+	// The administrator's network is sound, so that the end of the history is the truth.
+	admin, err := kgo.NewClient(kgo.SeedBrokers(r.Addr), offsetsByName(), kgo.DisableClientMetrics(),
+		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }))
+	if err != nil {
+		return nil, nil, err
+	}
+	defer admin.Close()
+	if err := r.createTopics(admin); err != nil {
+		return nil, nil, err
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	r.castAll(ctx)
+	random := rand.New(rand.NewPCG(r.Seed, 0))
+	stalled, err := r.runLaps(random)
+	stop()
+	if err == nil && len(r.Crashes) > 0 { // The broker has to finish what is under way with no client's help.
+		err = r.crash(random)
+	}
+	if err = errors.Join(err, r.actors.Wait()); err == nil {
+		err = r.readEnd(admin)
+	}
+	switch {
+	case err != nil:
+		return nil, r.counted(), err
+	case len(stalled) > 0:
+		err = fmt.Errorf("%w; after %v a lap still lacks:\n%v", ErrTooLittleProgress, r.Patience, stalled)
+	}
+	return &r.history, r.counted(), err
+}
+
+func (r *run) castAll(ctx context.Context) {
+	r.cast(ctx, "litterer", (*actor).litter)
+	r.cast(ctx, "committer", (*actor).commitAlone)
+	r.cast(ctx, "watcher", (*actor).watchOffsets)
+	r.cast(ctx, "browser", (*actor).browse)
+	r.cast(ctx, "producer", (*actor).produce)
+	for _, version := range transactionVersions {
+		r.cast(ctx, fmt.Sprint("transactor-v", version), func(a *actor) error { return a.transact(version) })
+	}
+	for _, g := range groups {
+		play := (*actor).read
+		if g.copies {
+			play = (*actor).copyRecords
+		}
+		r.cast(ctx, g.name()+"-static", func(a *actor) error { return play(a, g, true) })
+		r.cast(ctx, g.name()+"-dynamic", func(a *actor) error { return play(a, g, false) })
+	}
+}
+
+// runLaps crashes the broker until the run is long enough, or returns what a lap failed to achieve.
+func (r *run) runLaps(random *rand.Rand) (stalled Tally, err error) {
+	wanted, began := quota(r.Crashes), time.Now()
+	before, lapBegan := r.counted(), began
+	for {
+		// The longer a lap takes, the longer the broker lives, so that a slow machine gets something done.
+		uptime := r.Uptime + time.Since(lapBegan)/20
+		time.Sleep(time.Duration(random.Int64N(int64(2 * uptime))))
+		r.countCompactions()
+		after := r.counted()
+		switch missing := wanted.missing(before, after); {
+		case len(missing) == 0 && time.Since(began) >= r.Length:
+			return nil, nil
+		case len(missing) == 0:
+			before, lapBegan = after, time.Now()
+		case time.Since(lapBegan) > r.Patience:
+			return missing, nil
+		}
+		if len(r.Crashes) > 0 {
+			if err := r.crash(random); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+func (r *run) crash(random *rand.Rand) error {
+	crash := pick(random, r.Crashes...)
+	r.event("broker", crash.Name)
+	if err := crash.AndRestart(); err != nil {
+		return fmt.Errorf("restart after a %s: %w", crash.Name, err)
+	}
+	r.event("broker", "serves")
+	r.count(crashesBy(crash), 1)
+	return nil
+}
+
+// readEnd waits for the broker to end every transaction, which their timeout obliges it to, and then reads
+// the final log and offsets.
+func (r *run) readEnd(admin *kgo.Client) error {
+	r.history.Log = map[Partition][]Record{}
+	for _, partition := range partitionsOf(topics...) {
+		err := eventually(func(context.Context) error {
+			r.history.Log[partition] = nil
+			return r.withConn(func(conn *client.Conn) error {
+				return conn.ReadCommitted(partition.Topic, partition.Index, func(found *kgo.Record) {
+					if found.Key != nil {
+						r.history.Log[partition] = append(r.history.Log[partition], recordOf(found))
+					}
+				})
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("%v after the clients have gone: %w", settleTimeout, err)
+		}
+	}
+	for _, group := range allGroups() {
+		err := eventually(func(ctx context.Context) error {
+			fetch := r.fetchOffsets(ctx, admin, "administrator", group, true)
+			if len(fetch.Offsets) != len(inputs) {
+				return fmt.Errorf("%v after the clients have gone, offsets are missing from %+v", settleTimeout, fetch)
+			}
+			r.history.Offsets = append(r.history.Offsets, fetch)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
