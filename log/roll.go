@@ -84,7 +84,9 @@ func (l *Log) roll(baseOffset int64) error {
 	l.segments, l.end = set, mark{offset: baseOffset, base: baseOffset}
 	l.stateMu.Unlock()
 	l.activate()
-	l.noteChange()
+	if l.changed = true; l.slot != nil {
+		l.slot.Rolled()
+	}
 	l.logger.Debug("rolled a segment", "partition", l.name, "base_offset", baseOffset)
 	return nil
 }

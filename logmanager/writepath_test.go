@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -327,6 +328,17 @@ func TestBytesThatBypassTheJournalCountTowardACheckpoint(t *testing.T) {
 	f := prepare(t, crashfs.New(1), "/a")
 	f.concurrent, f.options.CheckpointBytes, f.config.Durability = true, 64<<10, log.DurabilityPageCache
 	f.begin().add(p0, 100)
+	eventually(t, "a checkpoint", func() bool { return f.log(p0).Offsets().RecoveryPoint > 0 })
+}
+
+func TestRollsCountTowardACheckpoint(t *testing.T) {
+	f := prepare(t, crashfs.New(1), "/a")
+	f.concurrent, f.options.CheckpointInterval, f.config.Durability = true, time.Hour, log.DurabilityPageCache
+	f.begin()
+	for range 512 {
+		f.add(p0, 1)
+		f.must(f.log(p0).Roll())
+	}
 	eventually(t, "a checkpoint", func() bool { return f.log(p0).Offsets().RecoveryPoint > 0 })
 }
 

@@ -41,6 +41,8 @@ const (
 	defaultCheckpointBytes    = 128 << 20
 	defaultCheckpointInterval = time.Minute
 	settleInterval            = time.Second
+	// checkpointRolls is the number of rolls that weighs as much as CheckpointBytes.
+	checkpointRolls = 512
 	// syncWorkers is how many members sync at once, for commits and again for a checkpoint. A file
 	// system shares the cost of its own journal among the syncs that overlap.
 	syncWorkers = 32
@@ -287,6 +289,9 @@ func (s *Slot) Leave() {
 
 // Changed says that the member's state differs from its entry, for a reason other than an append.
 func (s *Slot) Changed() { s.journal.changed.Store(true) }
+
+// Rolled counts a new segment toward the next checkpoint, since recovery has to open and seal each.
+func (s *Slot) Rolled() { s.Appended(int(s.journal.options.CheckpointBytes/checkpointRolls), false) }
 
 // Appended counts an append toward the next checkpoint and, if it is to be durable, puts the member in
 // line for the next commit.
