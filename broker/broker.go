@@ -23,6 +23,7 @@ import (
 	"github.com/cordwood/cordwood/internal/console"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/version"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/volume"
@@ -38,12 +39,13 @@ type Broker struct {
 	health   health
 
 	// The parts, in the order in which they start. After a failed start the later ones are nil.
-	listeners []wire.Listener
-	httpAddr  string
-	console   *console.Server
-	logs      *logmanager.Manager
-	store     *metadata.Store
-	server    *wire.Server
+	listeners    []wire.Listener
+	httpAddr     string
+	console      *console.Server
+	logs         *logmanager.Manager
+	store        *metadata.Store
+	transactions *txn.Coordinator
+	server       *wire.Server
 
 	closeOnce sync.Once
 	closeErr  error
@@ -108,7 +110,8 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return explainStorage(err)
 	}
-	handler := api.New(api.Options{Replicas: replicas, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
+	b.transactions = txn.Start(txn.Options{Replicas: replicas, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
+	handler := api.New(api.Options{Replicas: replicas, Transactions: b.transactions, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	_, spareDescriptors := volume.SplitDescriptors()
 	b.server = wire.Serve(handler, b.listeners, wire.Options{
@@ -188,6 +191,9 @@ func (b *Broker) stop() error {
 	b.health.stopping.Store(true)
 	if b.server != nil {
 		b.server.Close()
+	}
+	if b.transactions != nil {
+		b.transactions.Close()
 	}
 	var errs []error
 	for _, listener := range b.listeners {

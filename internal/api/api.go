@@ -18,6 +18,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
@@ -30,7 +31,8 @@ const (
 
 // Options configures a Handler. Logger and Metrics may be nil.
 type Options struct {
-	Replicas *replica.Manager
+	Replicas     *replica.Manager
+	Transactions *txn.Coordinator
 	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
 	Settings *config.Broker
 	Logger   *slog.Logger
@@ -39,10 +41,12 @@ type Options struct {
 
 // Handler is the wire.Handler of a broker. It starts no goroutines and needs no closing.
 type Handler struct {
-	replicas *replica.Manager
-	settings *config.Broker
-	logger   *slog.Logger
-	metrics  metrics
+	replicas     *replica.Manager
+	transactions *txn.Coordinator
+	settings     *config.Broker
+	logger       *slog.Logger
+	metrics      metrics
+	sessions     *sessionCache
 	// routes is indexed by key, and holds nil for a request that is not served.
 	routes []*route
 	// largeRequests is a semaphore.
@@ -64,6 +68,7 @@ type route struct {
 func New(options Options) *Handler {
 	h := &Handler{
 		replicas:      options.Replicas,
+		transactions:  options.Transactions,
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics:       newMetrics(options.Metrics),
@@ -71,6 +76,7 @@ func New(options Options) *Handler {
 		largeRequests: make(chan struct{}, maxLargeRequests),
 		warnings:      rate.NewLimiter(rate.Every(10*time.Second), 5),
 	}
+	h.sessions = &sessionCache{slots: h.settings.FetchSessionSlots, gauge: h.metrics.fetchSessions, sessions: map[int32]*fetchSession{}}
 	for _, row := range table() {
 		name := row.name()
 		h.routes[row.key] = &route{

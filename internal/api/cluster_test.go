@@ -170,7 +170,7 @@ func TestDescribeCluster(t *testing.T) {
 	})
 }
 
-func TestFindCoordinatorNamesThisBrokerForGroupsAndRefusesTransactions(t *testing.T) {
+func TestFindCoordinatorNamesThisBrokerForGroupsAndTransactions(t *testing.T) {
 	c := start(t, nil).dial()
 	c.eachVersion(kmsg.FindCoordinator, func(t *testing.T, c *conn, version int16) {
 		find := func(kind int8) (string, int16) {
@@ -184,11 +184,11 @@ func TestFindCoordinatorNamesThisBrokerForGroupsAndRefusesTransactions(t *testin
 		}
 		found, _ := find(0)
 		expect(t, "a group's coordinator", found, c.addr)
-		_, code := find(1)
-		expectCode(t, "a transaction's", code, since(version, 3, kerr.UnsupportedVersion, since(version, 1, kerr.TransactionalIDAuthorizationFailed, nil)))
+		found, _ = find(1)
+		expect(t, "a transaction's", found, c.addr)
+		_, code := find(2)
+		expectCode(t, "a share group's", code, since(version, 1, kerr.UnsupportedVersion, nil))
 	})
-	transactional := &kmsg.InitProducerIDRequest{TransactionalID: new("id"), ProducerID: -1, ProducerEpoch: -1}
-	expectCode(t, "InitProducerId", ask(c, transactional).ErrorCode, kerr.UnsupportedVersion)
 }
 
 func TestDescribeTopicPartitionsGoesInPages(t *testing.T) {

@@ -60,12 +60,18 @@ func (d *decoder) string() string {
 	return d.UnsafeString()
 }
 
-func (d *decoder) skipNullableString() {
+// nullableString returns nil only for null.
+func (d *decoder) nullableString() []byte {
+	var length int
 	if d.flexible {
-		d.nullableBytes()
+		length = d.length()
 	} else {
-		d.Span(max(int(d.Int16()), 0))
+		length = int(d.Int16())
 	}
+	if length < 0 {
+		return nil
+	}
+	return d.Span(length)
 }
 
 func (d *decoder) skipTags() {

@@ -1,9 +1,7 @@
-// FindCoordinator, versions 0 to 6. Version 1 brings the type of key, and 4 a list of keys.
+// FindCoordinator, versions 0 to 6. Version 1 brings the type of key, 4 a list of keys, and 6 the keys of
+// share groups, which are not supported.
 //
-// There are no coordinators. The request is served because librdkafka compresses with lz4 only for
-// a broker that offers it, and because consumers of assigned partitions send it if they have a group
-// id. They are pointed at this broker, where a client that goes on to join a group learns at once
-// that JoinGroup is not supported. An error here would have it try again in silence.
+// A coordinator's topic is created within the request that first needs it. Kafka has the client ask again.
 
 package api
 
@@ -14,33 +12,49 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
+// The types of key.
 const (
-	groupCoordinator = 0
-	noTransactions   = "this broker does not support transactions or share groups"
+	groupCoordinator       = 0
+	transactionCoordinator = 1
+	shareCoordinator       = 2
 )
 
 var (
-	errNoTransactions = fmt.Errorf("%w: %s", kerr.UnsupportedVersion, noTransactions)
-	// librdkafka, which asks in versions before 3, retries in silence after any error but a denial.
-	errTransactionsDenied = fmt.Errorf("%w: %s", kerr.TransactionalIDAuthorizationFailed, noTransactions)
+	errNoShareGroups  = fmt.Errorf("%w: this broker does not support share groups", kerr.UnsupportedVersion)
+	errUnknownKeyType = fmt.Errorf("%w: the type of key is not known", kerr.InvalidRequest)
 )
 
 func (c call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindCoordinatorResponse {
-	endpoint := c.endpoint()
-	found := kmsg.FindCoordinatorResponseCoordinator{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port}
-	if request.CoordinatorType != groupCoordinator {
-		found = kmsg.FindCoordinatorResponseCoordinator{NodeID: -1, Port: -1}
-		err := errNoTransactions
-		if c.version < 3 {
-			err = errTransactionsDenied
+	const listVersion = 4
+	if c.version < listVersion {
+		found := c.coordinatorOf(request.CoordinatorType, request.CoordinatorKey)
+		return &kmsg.FindCoordinatorResponse{
+			ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,
 		}
-		found.ErrorCode, found.ErrorMessage = c.failure(err)
 	}
-	response := &kmsg.FindCoordinatorResponse{
-		ErrorCode: found.ErrorCode, ErrorMessage: found.ErrorMessage, NodeID: found.NodeID, Host: found.Host, Port: found.Port,
-	}
-	for _, found.Key = range request.CoordinatorKeys {
-		response.Coordinators = append(response.Coordinators, found)
+	response := kmsg.NewPtrFindCoordinatorResponse()
+	for _, key := range request.CoordinatorKeys {
+		response.Coordinators = append(response.Coordinators, c.coordinatorOf(request.CoordinatorType, key))
 	}
 	return response
+}
+
+func (c call) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+	var err error
+	switch keyType {
+	case groupCoordinator:
+	case transactionCoordinator:
+		_, err = c.transactions.Partition(key)
+	case shareCoordinator:
+		err = errNoShareGroups
+	default:
+		err = errUnknownKeyType
+	}
+	if err != nil {
+		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
+		found.ErrorCode, found.ErrorMessage = c.failure(err)
+		return found
+	}
+	endpoint := c.endpoint()
+	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/internal/wire"
@@ -87,11 +88,13 @@ func (s *server) serve(disk vfs.FS) {
 	must(t, err)
 	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
-	s.handler, s.addr = api.New(api.Options{Replicas: replicas, Settings: static, Metrics: s.metrics}), socket.Addr().String()
+	transactions := txn.Start(txn.Options{Replicas: replicas, Settings: static.Transactions, Metrics: s.metrics})
+	s.handler, s.addr = api.New(api.Options{Replicas: replicas, Transactions: transactions, Settings: static, Metrics: s.metrics}), socket.Addr().String()
 	served := wire.Serve(s.handler, []wire.Listener{{Name: "PLAINTEXT", Socket: socket}},
 		wire.Options{MaxRequestBytes: static.SocketRequestMaxBytes, Metrics: s.metrics})
 	stop := sync.OnceValue(func() error {
 		served.Close()
+		transactions.Close()
 		return errors.Join(store.Close(), logs.Close())
 	})
 	s.logs, s.stop = logs, stop

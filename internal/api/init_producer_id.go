@@ -1,39 +1,36 @@
 // InitProducerId, versions 0 to 5. From version 3 a producer sends the id and epoch that it has;
 // without a transactional id it gets a new id all the same.
 //
-// A request with a transactional id is refused.
+// An open transaction is aborted within the request, where Kafka has the client ask again. It is left
+// alone if the request comes from a producer that has been fenced.
 
 package api
 
 import (
+	"context"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/txn"
 )
 
-func (c call) initProducerID(request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
-	id, err := c.newProducerID(request)
+func (c call) initProducerID(ctx context.Context, request *kmsg.InitProducerIDRequest) *kmsg.InitProducerIDResponse {
+	const fencedVersion = 4
+	producer, err := c.nextProducer(ctx, request)
 	if err != nil {
-		return &kmsg.InitProducerIDResponse{ErrorCode: c.code(err), ProducerID: -1, ProducerEpoch: -1}
+		producer = txn.NoProducer
 	}
-	return &kmsg.InitProducerIDResponse{ProducerID: id}
+	return &kmsg.InitProducerIDResponse{ErrorCode: c.codeOfFencing(fencedVersion, err), ProducerID: producer.ID, ProducerEpoch: producer.Epoch}
 }
 
-func (c call) newProducerID(request *kmsg.InitProducerIDRequest) (int64, error) {
+func (c call) nextProducer(ctx context.Context, request *kmsg.InitProducerIDRequest) (txn.Producer, error) {
 	switch {
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1):
-		return 0, kerr.InvalidRequest
-	case request.TransactionalID != nil && *request.TransactionalID == "":
-		return 0, kerr.InvalidRequest
-	case request.TransactionalID != nil:
-		return 0, errNoTransactions
+		return txn.NoProducer, kerr.InvalidRequest
+	case request.TransactionalID == nil:
+		return c.transactions.NewProducer()
 	}
-	id, err := c.replicas.NewProducerID()
-	if err != nil {
-		if c.warnings.Allow() {
-			c.logger.Warn("cannot give out producer ids", "error", err)
-		}
-		// The Java producer takes a storage error here as fatal, and tries again after this one.
-		return 0, kerr.CoordinatorLoadInProgress
-	}
-	return id, nil
+	claimed := txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
+	return c.transactions.InitProducer(ctx, *request.TransactionalID, request.TransactionTimeoutMillis, claimed)
 }

@@ -1,8 +1,8 @@
-// Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, and 13 names
-// topics by id.
+// Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, 12 adds partitions
+// to their transaction (KIP-890), and 13 names topics by id.
 //
 // Unlike in Kafka, acks=1 waits for the high watermark just as acks=all does, so for the disk unless
-// the topic has durability=page-cache. Transactional batches are refused.
+// the topic has durability=page-cache.
 
 package api
 
@@ -19,6 +19,7 @@ import (
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/wire"
+	"github.com/cordwood/cordwood/log"
 )
 
 const (
@@ -36,7 +37,6 @@ var (
 	errBadAcks       = fmt.Errorf("%w: acks must be 0, 1 or -1 (all)", kerr.InvalidRequiredAcks)
 	errInternalTopic = fmt.Errorf("%w: only the broker writes to internal topics", kerr.InvalidTopicException)
 	errOldForZstd    = fmt.Errorf("%w: zstd needs Produce version 7", kerr.UnsupportedCompressionType)
-	errTransactional = fmt.Errorf("%w: this broker does not support transactions", kerr.InvalidTxnState)
 )
 
 // production is a Produce request on its way. Its batches are appended at once, straight from the
@@ -46,9 +46,12 @@ type production struct {
 	call
 	acks    int16
 	timeout time.Duration
-	// topics and batches point into the request, and are emptied before it is released.
-	topics  []topicEntry
-	batches []producedBatch
+	// These three point into the request, and are emptied before it is released.
+	transactionalID []byte
+	topics          []topicEntry
+	batches         []producedBatch
+	// transactional says that some batch is.
+	transactional bool
 	// writes[committed:] may still be waiting for the disk.
 	writes    []pendingWrite
 	committed int
@@ -57,8 +60,12 @@ type production struct {
 }
 
 type producedBatch struct {
-	partition int32
-	bytes     []byte
+	partition     int32
+	transactional bool
+	bytes         []byte
+	// A transactional batch gets one of these from verifyBatches.
+	verified log.Verified
+	refusal  error
 }
 
 type pendingWrite struct {
@@ -69,13 +76,16 @@ type pendingWrite struct {
 
 var productions = sync.Pool{New: func() any { return new(production) }}
 
-func (c call) produce(_ context.Context, body []byte, reply *wire.Reply) error {
+func (c call) produce(ctx context.Context, body []byte, reply *wire.Reply) error {
 	p := productions.Get().(*production)
 	p.call = c
 	// The whole request is decoded first, so that a malformed one appends nothing.
 	if !p.decode(body) {
 		p.release()
 		return errMalformed
+	}
+	if p.transactional {
+		p.verifyBatches(ctx)
 	}
 	out := c.encoder(reply)
 	out.length(len(p.topics))
@@ -88,21 +98,23 @@ func (c call) produce(_ context.Context, body []byte, reply *wire.Reply) error {
 	}
 	out.int32(0) // throttle time
 	out.noTags()
-	p.topics, p.batches = emptied(p.topics), emptied(p.batches)
+	p.transactionalID, p.topics, p.batches = nil, emptied(p.topics), emptied(p.batches)
 	reply.Pending, reply.Omit = p, p.acks == 0
 	return nil
 }
 
 func (p *production) decode(body []byte) bool {
 	in := p.decoder(body)
-	in.skipNullableString() // transactional id
+	p.transactionalID = in.nullableString()
 	p.acks = in.Int16()
 	p.timeout = max(time.Duration(in.Int32())*time.Millisecond, minCommitTimeout)
 	for topics := in.count(); topics > 0 && in.Ok(); topics-- {
 		topic := in.topic()
 		p.topics = append(p.topics, topic)
 		for i := 0; i < topic.partitions && in.Ok(); i++ {
-			p.batches = append(p.batches, producedBatch{partition: in.Int32(), bytes: in.nullableBytes()})
+			produced := producedBatch{partition: in.Int32(), bytes: in.nullableBytes()}
+			produced.transactional = isTransactional(produced.bytes)
+			p.batches, p.transactional = append(p.batches, produced), p.transactional || produced.transactional
 			in.skipTags()
 		}
 		in.skipTags()
@@ -113,7 +125,8 @@ func (p *production) decode(body []byte) bool {
 
 func (p *production) appendTopic(out encoder, topic replica.Topic, batches []producedBatch) {
 	var appendedBytes, appendedRecords int64
-	for _, produced := range batches {
+	for i := range batches {
+		produced := &batches[i]
 		out.int32(produced.partition)
 		write, startOffset, err := p.appendBatch(&topic, produced)
 		if err != nil {
@@ -144,33 +157,37 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 }
 
 // appendBatch returns the log's start offset after an error too, or -1 if it did not reach a log.
-func (p *production) appendBatch(topic *replica.Topic, produced producedBatch) (replica.Write, int64, error) {
-	partition, err := topic.Partition(produced.partition, replica.NoEpoch)
-	if err == nil {
-		err = p.admit(topic, produced.bytes)
+func (p *production) appendBatch(topic *replica.Topic, produced *producedBatch) (write replica.Write, _ int64, _ error) {
+	partition, err := p.admit(topic, produced)
+	switch {
+	case err != nil:
+		return write, -1, err
+	case produced.transactional:
+		write, err = appendTransactional(partition, produced)
+	default:
+		write, err = partition.Append(produced.bytes)
 	}
-	if err != nil {
-		return replica.Write{}, -1, err
+	if produced.refusal != nil {
+		return write, -1, err
 	}
-	write, err := partition.Append(produced.bytes)
 	return write, partition.Log.Offsets().Start, err
 }
 
-// admit makes the checks that depend on the request. The log checks the batch itself.
-func (p *production) admit(topic *replica.Topic, bytes []byte) error {
-	_, hasHeader := batch.Peek(bytes)
+// admit finds a batch's partition, and makes the checks that depend on the request. The log checks the
+// batch itself.
+func (p *production) admit(topic *replica.Topic, produced *producedBatch) (replica.Partition, error) {
+	partition, err := topic.Partition(produced.partition, replica.NoEpoch)
+	_, hasHeader := batch.Peek(produced.bytes)
 	switch {
-	case hasHeader && p.version < produceZstdVersion && batch.Batch(bytes).Codec() == batch.Zstd:
-		return errOldForZstd
+	case err != nil:
+	case hasHeader && p.version < produceZstdVersion && batch.Batch(produced.bytes).Codec() == batch.Zstd:
+		err = errOldForZstd
 	case p.acks < -1 || p.acks > 1:
-		return errBadAcks
+		err = errBadAcks
 	case replica.IsInternal(topic.Name):
-		return errInternalTopic
-	case hasHeader && batch.Batch(bytes).IsTransactional():
-		// Nothing could end the transaction, and it would hold read_committed consumers up for ever.
-		return errTransactional
+		err = errInternalTopic
 	}
-	return nil
+	return partition, err
 }
 
 // encodeExplanation writes the records at fault and the error's message.

@@ -104,9 +104,7 @@ func TestProduceRefusesBadBatchesAndKeepsTheConnection(t *testing.T) {
 func TestProduceRefusesWhatOnlyACoordinatorCouldHandle(t *testing.T) {
 	c := start(t, nil).dial()
 	to := c.newTopic(1)
-	transactional := build(batch.Fields{ProducerID: 5, Transactional: true}, "value", epoch)
-	expectCode(t, "transactional batch", c.produce(to, 0, transactional).ErrorCode, kerr.InvalidTxnState)
-	expectCode(t, "marker", c.produce(to, 0, batch.NewMarker(5, 0, batch.Marker{}, epoch)).ErrorCode, kerr.InvalidTxnState)
+	expectCode(t, "marker", c.produce(to, 0, batch.NewMarker(5, 0, batch.Marker{}, epoch)).ErrorCode, kerr.TransactionalIDAuthorizationFailed)
 	expectCode(t, "null records", c.produce(to, 0, nil).ErrorCode, kerr.InvalidRecord)
 	created := c.createTopics(creation("__consumer_offsets", 1))[0]
 	internal := topic{created.Topic, created.TopicID}

@@ -45,25 +45,39 @@ func table() []row {
 		{kmsg.CreateTopics, 2, 7, listBytes, decoded(call.createTopics)},
 		{kmsg.DeleteTopics, 1, 6, listBytes, decoded(call.deleteTopics)},
 		{kmsg.DeleteRecords, 0, 2, listBytes, decoded(call.deleteRecords)},
-		{kmsg.InitProducerID, 0, 5, fixedBytes, decoded(call.initProducerID)},
+		{kmsg.InitProducerID, 0, 5, fixedBytes, waiting(call.initProducerID)},
 		{kmsg.OffsetForLeaderEpoch, 2, 4, listBytes, decoded(call.offsetForLeaderEpoch)},
+		{kmsg.AddPartitionsToTxn, 0, 5, listBytes, waiting(call.addPartitionsToTxn)},
+		{kmsg.EndTxn, 0, 5, fixedBytes, waiting(call.endTxn)},
+		{kmsg.WriteTxnMarkers, 1, 2, listBytes, waiting(call.writeTxnMarkers)},
+		{kmsg.DescribeACLs, 1, 3, fixedBytes, decoded(call.describeACLs)},
+		{kmsg.CreateACLs, 1, 3, listBytes, decoded(call.createACLs)},
+		{kmsg.DeleteACLs, 1, 3, listBytes, decoded(call.deleteACLs)},
 		{kmsg.DescribeConfigs, 1, 4, listBytes, decoded(call.describeConfigs)},
 		{kmsg.AlterConfigs, 0, 2, listBytes, decoded(call.alterConfigs)},
 		{kmsg.AlterReplicaLogDirs, 1, 2, listBytes, decoded(call.alterReplicaLogDirs)},
 		{kmsg.DescribeLogDirs, 1, 5, listBytes, decoded(call.describeLogDirs)},
 		{kmsg.CreatePartitions, 0, 3, listBytes, decoded(call.createPartitions)},
+		{kmsg.ElectLeaders, 0, 2, listBytes, decoded(call.electLeaders)},
 		{kmsg.IncrementalAlterConfigs, 0, 1, listBytes, decoded(call.incrementalAlterConfigs)},
 		{kmsg.AlterPartitionAssignments, 0, 1, listBytes, decoded(call.alterPartitionReassignments)},
 		{kmsg.ListPartitionReassignments, 0, 0, listBytes, decoded(call.listPartitionReassignments)},
+		{kmsg.DescribeClientQuotas, 0, 1, fixedBytes, decoded(call.describeClientQuotas)},
+		{kmsg.DescribeUserSCRAMCredentials, 0, 0, fixedBytes, decoded(call.describeUserSCRAMCredentials)},
+		{kmsg.DescribeQuorum, 0, 2, fixedBytes, decoded(call.describeQuorum)},
+		{kmsg.UpdateFeatures, 0, 2, fixedBytes, decoded(call.updateFeatures)},
 		{kmsg.DescribeCluster, 0, 2, fixedBytes, decoded(call.describeCluster)},
 		{kmsg.DescribeProducers, 0, 0, listBytes, decoded(call.describeProducers)},
+		{kmsg.DescribeTransactions, 0, 0, listBytes, waiting(call.describeTransactions)},
+		{kmsg.ListTransactions, 0, 2, fixedBytes, waiting(call.listTransactions)},
+		{kmsg.ListConfigResources, 0, 1, fixedBytes, decoded(call.listConfigResources)},
 		{kmsg.DescribeTopicPartitions, 0, 0, listBytes, decoded(call.describeTopicPartitions)},
 	}
 }
 
 // name is Kafka's, from which kmsg's differs here and there.
 func (r row) name() string {
-	return strings.NewReplacer("ID", "Id", "Assignments", "Reassignments").Replace(r.key.Name())
+	return strings.NewReplacer("ID", "Id", "ACL", "Acl", "SCRAM", "Scram", "Assignments", "Reassignments").Replace(r.key.Name())
 }
 
 func (r row) serves(version int16) bool { return r.minVersion <= version && version <= r.maxVersion }

@@ -1,0 +1,64 @@
+// What the requests within a transaction have in common.
+
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/txn"
+)
+
+// producerFencedVersion is the first version of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn that knows
+// PRODUCER_FENCED.
+const producerFencedVersion = 2
+
+// caller describes the sender of a request whose versions follow KIP-890 from the given one on.
+func (c call) caller(kip890Version int16, id string, producerID int64, producerEpoch int16) txn.Caller {
+	caller := txn.Caller{TransactionalID: id, Producer: txn.Producer{ID: producerID, Epoch: producerEpoch}}
+	if c.version >= kip890Version {
+		caller.Version = txn.EpochPerTransaction
+	}
+	return caller
+}
+
+// codeOfFencing is code for a request whose versions before first do not know PRODUCER_FENCED.
+func (c call) codeOfFencing(first int16, err error) int16 {
+	if c.version < first && errors.Is(err, kerr.ProducerFenced) {
+		err = kerr.InvalidProducerEpoch
+	}
+	return c.code(err)
+}
+
+// verify asks the coordinator whether the caller may write to each of some partitions, and under KIP-890
+// has them added to the transaction. Call log.BeginVerification for each first.
+//
+// TRANSACTION_ABORTABLE is known from the version before KIP-890's, in both of the requests that write.
+func (c call) verify(ctx context.Context, kip890Version int16, caller txn.Caller, partitions []txn.Partition) (verdict func(txn.Partition) error) {
+	var missing map[txn.Partition]bool
+	var err error
+	if caller.Version == txn.EpochPerTransaction {
+		err = c.transactions.AddPartitions(ctx, caller, partitions)
+	} else {
+		missing, err = c.transactions.Missing(ctx, caller, partitions)
+	}
+	if errors.Is(err, kerr.ProducerFenced) {
+		err = recoded(kerr.InvalidProducerEpoch, err)
+	}
+	notAdded := kerr.InvalidTxnState
+	if c.version == kip890Version-1 {
+		notAdded = kerr.TransactionAbortable
+	}
+	return func(partition txn.Partition) error {
+		if err == nil && missing[partition] {
+			return fmt.Errorf("%w: %s has not been added to the transaction", notAdded, partition)
+		}
+		return err
+	}
+}
+
+// recoded gives err's explanation another code.
+func recoded(code *kerr.Error, err error) error { return fmt.Errorf("%w: %s", code, explain(err)) }
