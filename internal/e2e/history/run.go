@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
@@ -153,7 +154,7 @@ func (r *run) readEnd(admin *kgo.Client) error {
 			})
 		})
 		if err != nil {
-			return fmt.Errorf("%v after the clients have gone: %w", settleTimeout, err)
+			return fmt.Errorf("%v after the clients have gone: %w\n%s", settleTimeout, err, describeOpen(admin, partition))
 		}
 	}
 	for _, group := range allGroups() {
@@ -170,4 +171,27 @@ func (r *run) readEnd(admin *kgo.Client) error {
 		}
 	}
 	return nil
+}
+
+// describeOpen sets what a partition says of its open transactions beside what their coordinator says.
+func describeOpen(admin *kgo.Client, partition Partition) (text string) {
+	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
+	defer cancel()
+	producers, producersErr := kadm.NewClient(admin).DescribeProducers(ctx, kadm.TopicsSet{partition.Topic: {partition.Index: {}}})
+	transactions, transactionsErr := kadm.NewClient(admin).DescribeTransactions(ctx)
+	if err := errors.Join(producersErr, transactionsErr); err != nil {
+		return err.Error()
+	}
+	producers.EachProducer(func(producer kadm.DescribedProducer) {
+		if producer.CurrentTxnStartOffset < 0 {
+			return
+		}
+		text += fmt.Sprintf("%+v\n", producer)
+		transactions.Each(func(transaction kadm.DescribedTransaction) {
+			if transaction.ProducerID == producer.ProducerID {
+				text += fmt.Sprintf("%+v\n", transaction)
+			}
+		})
+	})
+	return text
 }
