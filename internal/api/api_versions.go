@@ -1,7 +1,7 @@
 // ApiVersions, versions 0 to 5. Version 3 names the client's software, and 5 the broker that the
 // client believes it has reached.
 //
-// No feature levels are published: each of Kafka's stands for something that is not here.
+// Each feature is published at one level, which cannot be changed.
 
 package api
 
@@ -16,6 +16,26 @@ import (
 )
 
 var softwareWord = regexp.MustCompile(`^[[:alnum:]]([[:alnum:].-]*[[:alnum:]])?$`)
+
+// feature is a level of behaviour that clients and tools ask about.
+type feature struct {
+	name  string
+	level int16
+}
+
+// features lists the levels at which the broker runs. The Java producer takes transaction.version as
+// leave to use KIP-890, and tools take metadata.version for the release of Kafka that they talk to.
+func (h *Handler) features() []feature {
+	const kafka44 = 33
+	features := []feature{{"metadata.version", kafka44}}
+	if h.routes[kmsg.ConsumerGroupHeartbeat] != nil {
+		features = append(features, feature{"group.version", 1})
+	}
+	if r := h.routes[kmsg.EndTxn]; r != nil && r.serves(5) {
+		features = append(features, feature{"transaction.version", 2})
+	}
+	return features
+}
 
 // negotiate answers a version that is too new in version 0, which every client can read.
 func (c call) negotiate(ctx context.Context, body []byte, reply *wire.Reply) error {
@@ -37,6 +57,13 @@ func (c call) apiVersions(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRes
 		if route != nil {
 			response.ApiKeys = append(response.ApiKeys, route.advertised())
 		}
+	}
+	response.FinalizedFeaturesEpoch = 0
+	for _, f := range c.features() {
+		response.SupportedFeatures = append(response.SupportedFeatures,
+			kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: f.level, MaxVersion: f.level})
+		response.FinalizedFeatures = append(response.FinalizedFeatures,
+			kmsg.ApiVersionsResponseFinalizedFeature{Name: f.name, MinVersionLevel: f.level, MaxVersionLevel: f.level})
 	}
 	return response
 }
