@@ -125,6 +125,13 @@ func (k kind) only(text, reason string) kind {
 	return k.where(accepts, func(v value) bool { return v.text == text }).because(reason)
 }
 
+// ignoringCase reads a value as if it were in lower case.
+func (k kind) ignoringCase() kind {
+	read := k.read
+	k.read = func(text string) (value, bool) { return read(strings.ToLower(text)) }
+	return k
+}
+
 func (k kind) because(reason string) kind {
 	k.reason = reason
 	return k

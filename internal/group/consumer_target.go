@@ -1,0 +1,146 @@
+package group
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/assign"
+	"github.com/cordwood/cordwood/internal/metadata"
+)
+
+// regex is a regular expression that members subscribe with.
+type regex struct {
+	subscribers int
+	// topics holds the names that matched, in order, when the metadata had the given sequence.
+	topics   []string
+	sequence int64
+	// resolvedMs is zero until the expression has been matched.
+	resolvedMs int64
+}
+
+// checkRegex leaves the syntax to Go, which follows RE2 as Kafka does.
+func (v visit) checkRegex(expression string) error {
+	switch c := v.consumer; {
+	case expression == "" || c != nil && c.regexes[expression] != nil:
+		return nil
+	case len(expression) > maxRegexBytes:
+		return fmt.Errorf("%w: it is longer than %d bytes", kerr.InvalidRegularExpression, maxRegexBytes)
+	case c != nil && len(c.regexes) >= maxRegexes:
+		return v.refuse(kerr.GroupMaxSizeReached, fmt.Sprintf("a group may have at most %d different regular expressions", maxRegexes))
+	}
+	if _, err := regexp.Compile(expression); err != nil {
+		return fmt.Errorf("%w: %w", kerr.InvalidRegularExpression, err)
+	}
+	return nil
+}
+
+// matchingTopics finds none for an expression that Kafka stored and Go cannot compile.
+func matchingTopics(expression string, image *metadata.Image) (names []string) {
+	compiled, err := regexp.Compile(expression)
+	if err != nil {
+		return nil
+	}
+	// The whole name must match, which the longest of the leftmost matches does if any does.
+	compiled.Longest()
+	for topic := range image.Topics() {
+		if len(compiled.FindString(topic.Name)) == len(topic.Name) {
+			names = append(names, topic.Name)
+		}
+	}
+	return names
+}
+
+func (c *consumerGroup) dropRegex(expression string) {
+	delete(c.regexes, expression)
+	c.unsaved.regexes = append(c.unsaved.regexes, expression)
+}
+
+// refreshTopics raises the group's epoch if the members have changed, or the topics that they subscribe
+// to. While neither they nor the metadata change, it takes constant time.
+func (v visit) refreshTopics(membersChanged bool) {
+	c, image := v.consumer, v.image()
+	metadataChanged := c.checkedAt != image.Sequence()+1
+	if !membersChanged && !metadataChanged {
+		return
+	}
+	c.checkedAt = image.Sequence() + 1
+	for expression, r := range c.regexes {
+		if r.subscribers == 0 {
+			c.dropRegex(expression)
+		} else if metadataChanged || r.resolvedMs == 0 {
+			if topics := matchingTopics(expression, image); r.resolvedMs == 0 || !slices.Equal(topics, r.topics) {
+				r.topics, r.sequence, r.resolvedMs = topics, int64(image.Sequence()), v.step.Now.UnixMilli()
+				c.unsaved.regexes = append(c.unsaved.regexes, expression)
+			}
+		}
+	}
+	if hash := hashTopics(c.subscribedTopics(), image); membersChanged || hash != c.topicsHash {
+		c.epoch, c.topicsHash, c.unsaved.epoch = c.epoch+1, hash, true
+		v.counters.consumerRebalances.Inc()
+	}
+}
+
+// hashTopics returns 0 if none of the topics exists.
+func hashTopics(names map[string]int, image *metadata.Image) int64 {
+	var listed []byte
+	for _, name := range sortedKeys(names) {
+		if topic, exists := image.Topic(name); exists {
+			listed = binary.BigEndian.AppendUint32(append(listed, topic.ID[:]...), uint32(topic.PartitionCount))
+		}
+	}
+	if listed == nil {
+		return 0
+	}
+	digest := sha256.Sum256(listed)
+	return int64(binary.BigEndian.Uint64(digest[:]))
+}
+
+// assignorName returns the assignor that most members ask for, if it is still allowed, or else the default.
+func (v visit) assignorName() string {
+	if name := mostVoted(v.consumer.assignorVotes); slices.Contains(v.settings.Assignors, name) {
+		return name
+	}
+	return v.settings.Assignors[0]
+}
+
+// updateTargets runs the assignor, unless it has been run for the group's epoch.
+func (v visit) updateTargets() {
+	c := v.consumer
+	if c.targetEpoch >= c.epoch {
+		return
+	}
+	image, ids, partitionCounts := v.image(), map[string]metadata.TopicID{}, map[metadata.TopicID]int32{}
+	for name := range c.subscribedTopics() {
+		if topic, exists := image.Topic(name); exists {
+			ids[name], partitionCounts[topic.ID] = topic.ID, topic.PartitionCount
+		}
+	}
+	members := make([]assign.Member, 0, len(c.members))
+	for _, m := range c.members {
+		member, names := assign.Member{ID: m.id, InstanceID: valueOf(m.instanceID), Current: m.target}, m.topics
+		if m.regex != "" {
+			names = slices.Concat(names, c.regexes[m.regex].topics)
+		}
+		for _, name := range names {
+			if id, exists := ids[name]; exists {
+				member.Topics = append(member.Topics, id)
+			}
+		}
+		members = append(members, member)
+	}
+	assignor, _ := assign.Named(v.assignorName())
+	for id, target := range assignor(members, partitionCounts) {
+		if m := c.members[id]; m.target == nil || !maps.EqualFunc(m.target, target, slices.Equal) {
+			m.target = target
+			c.unsaved.mark(id, targetPart)
+		}
+	}
+	c.targetEpoch, c.targetAtMs, c.unsaved.targetEpoch = c.epoch, v.step.Now.UnixMilli(), true
+	v.report("group has a new assignment", "epoch", c.epoch, "members", len(members), "assignor", v.assignorName())
+}
