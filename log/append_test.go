@@ -153,10 +153,14 @@ func TestPreallocationIsTrimmedOnRollAndClose(t *testing.T) {
 	wantEqual(t, "the closed file's size", len(f.readFile(path(2, ".log"))), batchBytes)
 }
 
+type watcher chan struct{}
+
+func (w watcher) Changed() { w <- struct{}{} }
+
 func TestOnlyWhatIsDurableIsCommittedOrShown(t *testing.T) {
 	f := newFixture(t, nil)
 	b := f.build(idempotent(1, 0), epochMs)
-	changed := make(chan struct{}, 1)
+	changed := make(watcher, 16)
 	f.Watch(changed)
 	_, err := f.Append(slices.Clone(b))
 	f.must(err)

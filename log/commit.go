@@ -146,26 +146,28 @@ func (l *Log) wake() {
 		l.advanced = nil
 	}
 	for _, watcher := range l.watchers {
-		select {
-		case watcher <- struct{}{}:
-		default:
-		}
+		watcher.Changed()
 	}
 }
 
-// Watch has the log send to changed, without blocking, whenever a read might give a different result.
-// Give the channel a buffer.
-func (l *Log) Watch(changed chan<- struct{}) {
+// Watcher is told when a read of a log might give a different result. It must be comparable.
+type Watcher interface {
+	// Changed is called under the log's lock, so it must neither block nor use the log.
+	Changed()
+}
+
+// Watch adds a watcher.
+func (l *Log) Watch(watcher Watcher) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
-	l.watchers = append(l.watchers, changed)
+	l.watchers = append(l.watchers, watcher)
 }
 
 // Unwatch undoes one Watch.
-func (l *Log) Unwatch(changed chan<- struct{}) {
+func (l *Log) Unwatch(watcher Watcher) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
-	if i := slices.Index(l.watchers, changed); i >= 0 {
+	if i := slices.Index(l.watchers, watcher); i >= 0 {
 		l.watchers = slices.Delete(l.watchers, i, i+1)
 	}
 }

@@ -161,7 +161,7 @@ type state struct {
 	lastSync   time.Time
 	// advanced is closed when the high watermark moves. It is nil while nobody waits.
 	advanced chan struct{}
-	watchers []chan<- struct{}
+	watchers []Watcher
 	doomed   []doomed
 	losses   []layout.Damaged
 }

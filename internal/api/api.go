@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/wire"
@@ -32,6 +33,7 @@ const (
 // Options configures a Handler. Logger and Metrics may be nil.
 type Options struct {
 	Replicas     *replica.Manager
+	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
 	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
 	Settings *config.Broker
@@ -42,6 +44,7 @@ type Options struct {
 // Handler is the wire.Handler of a broker. It starts no goroutines and needs no closing.
 type Handler struct {
 	replicas     *replica.Manager
+	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	settings     *config.Broker
 	logger       *slog.Logger
@@ -68,6 +71,7 @@ type route struct {
 func New(options Options) *Handler {
 	h := &Handler{
 		replicas:      options.Replicas,
+		groups:        options.Groups,
 		transactions:  options.Transactions,
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),

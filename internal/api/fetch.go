@@ -1,19 +1,22 @@
 // Fetch, versions 4 to 18. Version 7 brings sessions, 9 the leader's epoch, 12 the detection of
 // truncation, and 13 names topics by id.
 //
-// Sessions are declined, as Kafka's are when its cache is full: every answer has session id 0, and
-// clients go on sending full requests. There are no followers, so a fetch in the name of one fails.
+// There are no followers, so a fetch in the name of one fails, and gets no session.
 
 package api
 
 import (
 	"context"
+	"iter"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/wire"
 	"github.com/cordwood/cordwood/log"
@@ -32,12 +35,11 @@ const (
 type fetching struct {
 	call
 	replica.Fetch
-	replicaID int32
-	// incremental is set if the request continues a session.
-	incremental bool
-	topics      []topicEntry
+	replicaID, sessionID, sessionEpoch int32
+	topics                             []topicEntry
 	// wanted runs parallel to Fetch.Reads.
-	wanted []wantedPartition
+	wanted    []wantedPartition
+	forgotten []replica.SessionKey
 }
 
 type wantedPartition struct{ index, currentEpoch int32 }
@@ -51,22 +53,97 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 	if !f.decode(body) {
 		return errMalformed
 	}
+	var sessionID int32
 	var sessionErr error
-	if f.incremental {
-		sessionErr, f.topics = kerr.FetchSessionIDNotFound, emptied(f.topics)
+	if f.sessionEpoch == newSessionEpoch || f.sessionEpoch == noSessionEpoch {
+		sessionID = f.runFull(ctx)
 	} else {
-		f.resolve()
-		f.Run(ctx)
+		sessionID, sessionErr = f.runIncremental(ctx)
 	}
 	out := c.encoder(reply)
 	out.int32(0) // throttle time
 	if c.version >= 7 {
 		out.int16(c.code(sessionErr))
-		out.int32(0) // session id
+		out.int32(sessionID)
 	}
 	f.encodeTopics(out)
 	out.noTags()
 	return nil
+}
+
+// runFull reads all the partitions of the request, and returns the id of a new session, or 0.
+func (f *fetching) runFull(ctx context.Context) int32 {
+	if f.sessionID != 0 {
+		f.sessions.close(f.sessionID)
+	}
+	f.resolve()
+	f.Run(ctx)
+	if f.sessionEpoch == noSessionEpoch || f.replicaID >= 0 || !f.hasLegalNames() {
+		return 0
+	}
+	session := f.sessions.open(f.version >= topicIDVersion, len(f.Reads), time.Now())
+	if session == nil {
+		return 0
+	}
+	for i, key := range f.keys() {
+		session.Set(key, f.position(i))
+		session.Told(key, &f.Reads[i])
+	}
+	return f.sessions.release(session, time.Now())
+}
+
+// runIncremental applies the request to its session, and replaces it with the partitions that have news.
+func (f *fetching) runIncremental(ctx context.Context) (int32, error) {
+	if f.replicaID >= 0 || !f.hasLegalNames() {
+		f.sessions.close(f.sessionID) // The full request that follows gets the errors.
+	}
+	session, err := f.sessions.take(f.sessionID, f.sessionEpoch, f.version >= topicIDVersion)
+	if err != nil {
+		f.topics = emptied(f.topics)
+		return 0, err
+	}
+	for i, key := range f.keys() {
+		session.Set(key, f.position(i))
+	}
+	for _, key := range f.forgotten {
+		session.Forget(key)
+	}
+	f.topics, f.wanted, f.Reads = emptied(f.topics), emptied(f.wanted), emptied(f.Reads)
+	lookUp := func(ref replica.TopicRef) replica.Topic { return f.lookUp(topicEntry{name: ref.Name, id: ref.ID}) }
+	for _, key := range session.Run(ctx, &f.Fetch, lookUp) {
+		if last := len(f.topics) - 1; last < 0 || f.topics[last].name != key.Topic.Name || f.topics[last].id != key.Topic.ID {
+			f.topics = append(f.topics, topicEntry{name: key.Topic.Name, id: key.Topic.ID})
+		}
+		f.topics[len(f.topics)-1].partitions++
+		f.wanted = append(f.wanted, wantedPartition{index: key.Index})
+	}
+	return f.sessions.release(session, time.Now()), nil
+}
+
+// hasLegalNames keeps a session from holding long names, which no topic can have.
+func (f *fetching) hasLegalNames() bool {
+	return f.version >= topicIDVersion ||
+		!slices.ContainsFunc(f.topics, func(topic topicEntry) bool { return metadata.ValidateTopicName(topic.name) != nil })
+}
+
+// keys yields the key of each of the request's Reads. They do not point into the request.
+func (f *fetching) keys() iter.Seq2[int, replica.SessionKey] {
+	return func(yield func(int, replica.SessionKey) bool) {
+		next := 0
+		for _, topic := range f.topics {
+			ref := replica.TopicRef{Name: strings.Clone(topic.name), ID: topic.id}
+			for end := next + topic.partitions; next < end; next++ {
+				if !yield(next, replica.SessionKey{Topic: ref, Index: f.wanted[next].index}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (f *fetching) position(i int) replica.Position {
+	read := &f.Reads[i]
+	return replica.Position{Offset: read.Offset, MaxBytes: read.MaxBytes, CurrentEpoch: f.wanted[i].currentEpoch, LastEpoch: read.LastEpoch}
 }
 
 func (f *fetching) decode(body []byte) bool {
@@ -81,11 +158,8 @@ func (f *fetching) decode(body []byte) bool {
 	if f.Isolation, known = isolation(in.Int8()); !known {
 		return false
 	}
-	if f.version >= 7 {
-		in.Int32() // session id
-		// Epoch 0 asks for a new session, and -1 for none.
-		epoch := in.Int32()
-		f.incremental = epoch != 0 && epoch != -1
+	if f.sessionEpoch = noSessionEpoch; f.version >= 7 {
+		f.sessionID, f.sessionEpoch = in.Int32(), in.Int32()
 	}
 	for topics := in.count(); topics > 0 && in.Ok(); topics-- {
 		topic := in.topic()
@@ -97,7 +171,10 @@ func (f *fetching) decode(body []byte) bool {
 	}
 	if f.version >= 7 {
 		for forgotten := in.count(); forgotten > 0 && in.Ok(); forgotten-- {
-			in.Span(4 * in.topic().partitions)
+			topic := in.topic()
+			for i := 0; i < topic.partitions && in.Ok(); i++ {
+				f.forgotten = append(f.forgotten, replica.SessionKey{Topic: replica.TopicRef{Name: topic.name, ID: topic.id}, Index: in.Int32()})
+			}
 			in.skipTags()
 		}
 	}
@@ -239,6 +316,9 @@ func (f *fetching) encodeAborted(out encoder, read *replica.Read) {
 }
 
 func (f *fetching) release() {
-	*f = fetching{Fetch: replica.Fetch{Reads: emptied(f.Reads)}, topics: emptied(f.topics), wanted: emptied(f.wanted)}
+	*f = fetching{
+		Fetch:  replica.Fetch{Reads: emptied(f.Reads)},
+		topics: emptied(f.topics), wanted: emptied(f.wanted), forgotten: emptied(f.forgotten),
+	}
 	fetchings.Put(f)
 }

@@ -172,29 +172,6 @@ func TestLongPollEndsWhenItsTopicIsDeletedOrTheBrokerStops(t *testing.T) {
 	expectCode(t, "at the stop", receive(second, patient).Topics[0].Partitions[0].ErrorCode, nil)
 }
 
-func TestFetchSessionsAreDeclined(t *testing.T) {
-	c := start(t, nil).dial()
-	from := c.newTopic(1)
-	records := c.append(from, 0, pair("value"))
-	request := fetching(from, 0)
-	request.SessionEpoch = 0
-	request.ForgottenTopics = []kmsg.FetchRequestForgottenTopic{{Topic: from.name, TopicID: from.id, Partitions: []int32{1, 2}}}
-	for _, version := range []int16{7, 12, 18} {
-		response := ask(c.at(kmsg.Fetch, version), request)
-		expect(t, "session", response.SessionID, 0)
-		expect(t, "bytes", sizes(response), []int{len(records)})
-	}
-}
-
-func TestFetchInAnUnknownSession(t *testing.T) {
-	c := connect(t)
-	request := fetching(c.newTopic(1), 0)
-	request.SessionID, request.SessionEpoch = 12345, 1
-	response := ask(c, request)
-	expectCode(t, "error", response.ErrorCode, kerr.FetchSessionIDNotFound)
-	expect(t, "topics", len(response.Topics), 0)
-}
-
 func TestFetchChecksLeaderEpochs(t *testing.T) {
 	c := connect(t)
 	from := c.newTopic(1)

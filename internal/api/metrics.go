@@ -9,6 +9,7 @@ type metrics struct {
 	duration                                     *prometheus.HistogramVec
 	receivedBytes, errors                        *prometheus.CounterVec
 	producedBytes, producedRecords, fetchedBytes *prometheus.CounterVec
+	fetchSessions                                prometheus.Gauge
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -30,6 +31,7 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 		producedBytes:   counters("cordwood_produced_bytes_total", "Bytes of batches appended, as producers sent them.", "topic"),
 		producedRecords: counters("cordwood_produced_records_total", "Records appended by producers.", "topic"),
 		fetchedBytes:    counters("cordwood_fetched_bytes_total", "Bytes of batches returned to consumers.", "topic"),
+		fetchSessions:   factory.NewGauge(prometheus.GaugeOpts{Name: "cordwood_fetch_sessions", Help: "Incremental fetch sessions that are kept."}),
 	}
 }
 

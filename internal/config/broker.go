@@ -27,6 +27,7 @@ type Broker struct {
 	// ConnectionsMaxIdle is negative for no limit.
 	ConnectionsMaxIdle   time.Duration
 	FetchMaxBytes        int32
+	FetchSessionSlots    int
 	MaxRequestPartitions int32
 
 	AutoCreateTopics         bool

@@ -75,6 +75,11 @@ var serverTable = []setting{
 		toBroker: func(b *Broker, v value) { b.FetchMaxBytes = int32(v.integer) },
 	},
 	{
+		name: "max.incremental.fetch.session.cache.slots", kind: intFrom(0), fallback: "1000",
+		doc:      "The most fetch sessions, which together hold at most 500,000 partitions. Further clients send full requests.",
+		toBroker: func(b *Broker, v value) { b.FetchSessionSlots = int(v.integer) },
+	},
+	{
 		name: "max.request.partition.size.limit", kind: intFrom(1), fallback: "2000",
 		doc:      "The most partitions in one DescribeTopicPartitions reply.",
 		toBroker: func(b *Broker, v value) { b.MaxRequestPartitions = int32(v.integer) },

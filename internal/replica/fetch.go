@@ -41,17 +41,38 @@ type Read struct {
 // As in Kafka, a partition that does not exist is no reason to stop waiting for the others: its client
 // would ask again at once, and again, until it next refreshes its metadata.
 func (f *Fetch) Run(ctx context.Context) {
-	if f.read() || f.MaxWait <= 0 {
+	ready := func() bool { return f.read(false) }
+	if ready() || f.MaxWait <= 0 {
 		return
 	}
-	changed := make(chan struct{}, 1)
+	changed := make(signal, 1)
 	defer f.watch(changed)()
-	timer := time.NewTimer(f.MaxWait)
+	// This read catches what was committed before the watches began.
+	if !ready() {
+		await(ctx, f.MaxWait, changed, ready)
+	}
+}
+
+// signal is a log.Watcher to wait on. It has room for one.
+type signal chan struct{}
+
+func (s signal) Changed() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// await returns when ready does, asking it after each change, or when maxWait has passed or ctx ends.
+func await(ctx context.Context, maxWait time.Duration, changed signal, ready func() bool) {
+	timer := time.NewTimer(maxWait)
 	defer timer.Stop()
-	// The first of these reads catches what was committed before the watches began.
-	for !f.read() {
+	for {
 		select {
 		case <-changed:
+			if ready() {
+				return
+			}
 		case <-timer.C:
 			return
 		case <-ctx.Done():
@@ -62,7 +83,7 @@ func (f *Fetch) Run(ctx context.Context) {
 
 // watch watches each log once, however often the request names it: a log goes through its watchers at
 // every commit.
-func (f *Fetch) watch(changed chan struct{}) (stop func()) {
+func (f *Fetch) watch(changed signal) (stop func()) {
 	watched := make(map[*log.Log]bool, len(f.Reads))
 	for i := range f.Reads {
 		if partitionLog := f.Reads[i].Partition.Log; partitionLog != nil && !watched[partitionLog] {
@@ -77,10 +98,10 @@ func (f *Fetch) watch(changed chan struct{}) (stop func()) {
 	}
 }
 
-// read brings the results up to date, and reports whether they are worth sending at once.
-func (f *Fetch) read() (complete bool) {
+// read brings the results up to date, and reports whether they are worth sending at once. mayGrow says
+// that partitions outside Reads could add to them.
+func (f *Fetch) read(mayGrow bool) (complete bool) {
 	var totalBytes int64
-	mayGrow := false
 	for i := range f.Reads {
 		r := &f.Reads[i]
 		if maxBytes := max(0, min(r.MaxBytes, f.MaxBytes-totalBytes)); r.Err == nil && !r.isCurrent(maxBytes) {
