@@ -45,7 +45,7 @@ type trash struct {
 
 func (m *Manager) newDirectory(path string) *directory {
 	d := &directory{manager: m, path: path}
-	d.offsets.written = map[string][]byte{}
+	d.offsets.written = map[string][]offsetLine{}
 	syncSeconds := m.metrics.syncSeconds.WithLabelValues(label(path))
 	d.volume = volume.New(path, volume.Options{
 		FS: m.options.FS, Cache: m.cache, Reserve: true, Logger: m.options.Logger,

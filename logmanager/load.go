@@ -270,9 +270,7 @@ func (s *survey) openLogs(ctx context.Context, kept []*found) error {
 		if err != nil {
 			return err
 		}
-		m.mu.Lock()
-		m.partitions[f.id] = &partition{id: f.id, dir: d, log: l}
-		m.mu.Unlock()
+		m.add(&partition{id: f.id, dir: d, log: l})
 		remaining.Dec()
 		count, due := done.Add(1), int64(time.Since(began)/progressInterval)
 		if reports.Swap(due) < due {

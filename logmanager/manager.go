@@ -59,6 +59,8 @@ type Manager struct {
 	// mu guards the map and the fields of its values. Changing them needs changing as well.
 	mu         sync.RWMutex
 	partitions map[Partition]*partition
+	// sorted holds the map's values in order of name, or nil until list next needs them.
+	sorted atomic.Pointer[[]*partition]
 }
 
 type phase int
@@ -156,15 +158,33 @@ func (m *Manager) StartCommits() {
 // list returns copies of the partitions of one directory, or with nil of all, in order of name.
 func (m *Manager) list(d *directory) []partition {
 	m.mu.RLock()
-	found := make([]partition, 0, len(m.partitions))
-	for _, p := range m.partitions {
+	defer m.mu.RUnlock()
+	sorted := m.sorted.Load()
+	if sorted == nil {
+		sorted = new(slices.SortedFunc(maps.Values(m.partitions), func(a, b *partition) int { return compare(a.id, b.id) }))
+		m.sorted.Store(sorted)
+	}
+	found := make([]partition, 0, len(*sorted))
+	for _, p := range *sorted {
 		if d == nil || p.dir == d {
 			found = append(found, *p)
 		}
 	}
-	m.mu.RUnlock()
-	slices.SortFunc(found, func(a, b partition) int { return compare(a.id, b.id) })
 	return found
+}
+
+func (m *Manager) add(p *partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.partitions[p.id] = p
+	m.sorted.Store(nil)
+}
+
+func (m *Manager) drop(id Partition) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.partitions, id)
+	m.sorted.Store(nil)
 }
 
 func compare(a, b Partition) int {

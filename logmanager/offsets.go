@@ -1,9 +1,9 @@
 package logmanager
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/cordwood/cordwood/checkpoint"
@@ -17,7 +17,12 @@ const maxOffsetFileBytes = 256 << 20
 // its tools, and read them only where there is no snapshot.
 type offsetFiles struct {
 	mu      sync.Mutex
-	written map[string][]byte
+	written map[string][]offsetLine
+}
+
+type offsetLine struct {
+	id     Partition
+	offset int64
 }
 
 var allOffsetFiles = []string{checkpoint.RecoveryPointFile, checkpoint.LogStartFile, checkpoint.HighWatermarkFile, checkpoint.CleanerFile}
@@ -43,20 +48,23 @@ func (d *directory) stageOffsets(files ...string) error {
 	defer d.offsets.mu.Unlock()
 	partitions := d.manager.list(d)
 	for _, file := range files {
-		offsets := make(map[Partition]int64, len(partitions))
+		lines := make([]offsetLine, 0, len(partitions))
 		for _, p := range partitions {
 			if offset, listed := offsetIn(file, p.log); listed {
-				offsets[p.id] = offset
+				lines = append(lines, offsetLine{id: p.id, offset: offset})
 			}
 		}
-		data := checkpoint.EncodeOffsets(offsets)
-		if bytes.Equal(data, d.offsets.written[file]) {
+		if written, ok := d.offsets.written[file]; ok && slices.Equal(lines, written) {
 			continue
 		}
-		if err := vfs.StageFile(d.volume, d.file(file), data); err != nil {
+		offsets := make(map[Partition]int64, len(lines))
+		for _, line := range lines {
+			offsets[line.id] = line.offset
+		}
+		if err := vfs.StageFile(d.volume, d.file(file), checkpoint.EncodeOffsets(offsets)); err != nil {
 			return err
 		}
-		d.offsets.written[file] = data
+		d.offsets.written[file] = lines
 	}
 	return nil
 }

@@ -113,10 +113,8 @@ func (d *directory) create(specs []Spec) error {
 		}
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	for i, spec := range specs {
-		m.partitions[spec.Partition] = &partition{id: spec.Partition, dir: d, log: logs[i]}
+		m.add(&partition{id: spec.Partition, dir: d, log: logs[i]})
 	}
 	return nil
 }
@@ -137,9 +135,7 @@ func (m *Manager) Delete(ids ...Partition) error {
 		if p == nil {
 			continue
 		}
-		m.mu.Lock()
-		delete(m.partitions, id)
-		m.mu.Unlock()
+		m.drop(id)
 		p.log.Abandon()
 		errs = append(errs, m.cancelMove(p))
 		name, err := p.dir.retire(id.String(), id, layout.Deleted)
