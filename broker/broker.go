@@ -21,6 +21,7 @@ import (
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/console"
+	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/txn"
@@ -44,6 +45,7 @@ type Broker struct {
 	console      *console.Server
 	logs         *logmanager.Manager
 	store        *metadata.Store
+	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	server       *wire.Server
 
@@ -110,8 +112,9 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return explainStorage(err)
 	}
-	b.transactions = txn.Start(txn.Options{Replicas: replicas, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
-	handler := api.New(api.Options{Replicas: replicas, Transactions: b.transactions, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
+	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
+	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
+	handler := api.New(api.Options{Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	_, spareDescriptors := volume.SplitDescriptors()
 	b.server = wire.Serve(handler, b.listeners, wire.Options{
@@ -194,6 +197,7 @@ func (b *Broker) stop() error {
 	}
 	if b.transactions != nil {
 		b.transactions.Close()
+		b.groups.Close()
 	}
 	var errs []error
 	for _, listener := range b.listeners {

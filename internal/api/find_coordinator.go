@@ -43,6 +43,7 @@ func (c call) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorRespon
 	var err error
 	switch keyType {
 	case groupCoordinator:
+		_, err = c.groups.Partition(key)
 	case transactionCoordinator:
 		_, err = c.transactions.Partition(key)
 	case shareCoordinator:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/txn"
@@ -88,13 +89,15 @@ func (s *server) serve(disk vfs.FS) {
 	must(t, err)
 	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	must(t, err)
-	transactions := txn.Start(txn.Options{Replicas: replicas, Settings: static.Transactions, Metrics: s.metrics})
-	s.handler, s.addr = api.New(api.Options{Replicas: replicas, Transactions: transactions, Settings: static, Metrics: s.metrics}), socket.Addr().String()
+	groups := group.Start(group.Options{Replicas: replicas, Settings: static.Groups, Metrics: s.metrics})
+	transactions := txn.Start(txn.Options{Replicas: replicas, Groups: groups, Settings: static.Transactions, Metrics: s.metrics})
+	s.handler, s.addr = api.New(api.Options{Replicas: replicas, Groups: groups, Transactions: transactions, Settings: static, Metrics: s.metrics}), socket.Addr().String()
 	served := wire.Serve(s.handler, []wire.Listener{{Name: "PLAINTEXT", Socket: socket}},
 		wire.Options{MaxRequestBytes: static.SocketRequestMaxBytes, Metrics: s.metrics})
 	stop := sync.OnceValue(func() error {
 		served.Close()
 		transactions.Close()
+		groups.Close()
 		return errors.Join(store.Close(), logs.Close())
 	})
 	s.logs, s.stop = logs, stop

@@ -1,0 +1,47 @@
+// DescribeGroups, versions 0 to 6, for classic groups. Version 3 brings the permitted operations and 4
+// instance ids. Before version 6, a group that is not found is Dead with no error.
+//
+// A group that is named again is answered only once.
+
+package api
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+const groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDelete |
+	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
+
+func (c call) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
+	const notFoundVersion = 6
+	response := kmsg.NewPtrDescribeGroupsResponse()
+	for _, id := range distinctIDs(request.Groups) {
+		described, err := c.groups.DescribeClassic(ctx, id)
+		if errors.Is(err, kerr.GroupIDNotFound) {
+			if described.State = "Dead"; c.version < notFoundVersion {
+				err = nil
+			}
+		}
+		described.Group, described.AuthorizedOperations = id, operationsOnGroup(request.IncludeAuthorizedOperations && err == nil)
+		described.ErrorCode, described.ErrorMessage = c.failure(err)
+		response.Groups = append(response.Groups, described)
+	}
+	return response
+}
+
+func distinctIDs(ids []string) []string {
+	firsts, _ := distinct(ids, func(id string) string { return id })
+	return firsts
+}
+
+func operationsOnGroup(asked bool) int32 {
+	if asked {
+		return groupOperations
+	}
+	return math.MinInt32
+}
