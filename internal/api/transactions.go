@@ -16,6 +16,8 @@ import (
 // PRODUCER_FENCED.
 const producerFencedVersion = 2
 
+var errNoProducer = fmt.Errorf("%w: a transaction needs a producer id", kerr.InvalidProducerIDMapping)
+
 // caller describes the sender of a request whose versions follow KIP-890 from the given one on.
 func (c call) caller(kip890Version int16, id string, producerID int64, producerEpoch int16) txn.Caller {
 	caller := txn.Caller{TransactionalID: id, Producer: txn.Producer{ID: producerID, Epoch: producerEpoch}}
@@ -40,9 +42,12 @@ func (c call) codeOfFencing(first int16, err error) int16 {
 func (c call) verify(ctx context.Context, kip890Version int16, caller txn.Caller, partitions []txn.Partition) (verdict func(txn.Partition) error) {
 	var missing map[txn.Partition]bool
 	var err error
-	if caller.Version == txn.EpochPerTransaction {
+	switch {
+	case caller.Producer.ID < 0:
+		err = errNoProducer
+	case caller.Version == txn.EpochPerTransaction:
 		err = c.transactions.AddPartitions(ctx, caller, partitions)
-	} else {
+	case c.settings.Transactions.VerifyPartitions:
 		missing, err = c.transactions.Missing(ctx, caller, partitions)
 	}
 	if errors.Is(err, kerr.ProducerFenced) {

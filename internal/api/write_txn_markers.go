@@ -7,17 +7,13 @@ package api
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/log"
 )
-
-var errNoProducer = fmt.Errorf("%w: a marker's producer id and epoch cannot be negative", kerr.InvalidRequest)
 
 func (c call) writeTxnMarkers(ctx context.Context, request *kmsg.WriteTxnMarkersRequest) *kmsg.WriteTxnMarkersResponse {
 	response := kmsg.NewPtrWriteTxnMarkersResponse()
@@ -43,7 +39,7 @@ func (c call) writeTxnMarkers(ctx context.Context, request *kmsg.WriteTxnMarkers
 }
 
 func (c call) writeMarkers(ctx context.Context, asked kmsg.WriteTxnMarkersRequestMarker, partitions []txn.Partition) []error {
-	if asked.ProducerID < 0 || asked.ProducerEpoch < 0 {
+	if asked.ProducerID < 0 {
 		return slices.Repeat([]error{errNoProducer}, len(partitions))
 	}
 	if c.warnings.Allow() {

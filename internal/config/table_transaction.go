@@ -6,6 +6,7 @@ import "time"
 type Transactions struct {
 	MaxTimeout, IDExpiration time.Duration
 	MaxIDs, MaxPartitions    int
+	VerifyPartitions         bool
 }
 
 var transactionTable = []setting{
@@ -13,6 +14,11 @@ var transactionTable = []setting{
 		name: "transaction.max.timeout.ms", kind: intFrom(1), fallback: "900000",
 		doc:      "The longest transaction.timeout.ms that a producer may ask for.",
 		toBroker: func(b *Broker, v value) { b.Transactions.MaxTimeout = v.duration() },
+	},
+	{
+		name: "transaction.partition.verification.enable", kind: boolean, fallback: "true",
+		doc:      "Whether a write by a producer from before KIP-890 is refused unless its partition is in the transaction. Without that, a late one can hang.",
+		toBroker: func(b *Broker, v value) { b.Transactions.VerifyPartitions = v.boolean },
 	},
 	{
 		name: "transactional.id.expiration.ms", kind: intFrom(1), fallback: "604800000",
