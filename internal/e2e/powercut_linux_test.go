@@ -31,15 +31,21 @@ func onEachFileSystem(t *testing.T, test func(t *testing.T, kind string)) {
 	}
 }
 
+func powerCutSite(t *testing.T, kind string) crashSite {
+	disk := newDisk(t, kind, roomyDiskBytes)
+	return crashSite{filepath.Join(disk.Dir(), "data"), func(broker *server.Server) error {
+		return workload.PowerCut(broker, disk)
+	}}
+}
+
 func TestPowerCutLosesNothing(t *testing.T) {
 	onEachFileSystem(t, func(t *testing.T, kind string) {
-		survive(t, (*cuts+1)/len(loopdisk.Kinds), func(t *testing.T) crashSite {
-			disk := newDisk(t, kind, roomyDiskBytes)
-			return crashSite{filepath.Join(disk.Dir(), "data"), func(broker *server.Server) error {
-				return workload.PowerCut(broker, disk)
-			}}
-		})
+		survive(t, (*cuts+1)/len(loopdisk.Kinds), func(t *testing.T) crashSite { return powerCutSite(t, kind) })
 	})
+}
+
+func TestHistoryUnderPowerCuts(t *testing.T) {
+	onEachFileSystem(t, func(t *testing.T, kind string) { requireSoundBinary(t, powerCutSite(t, kind), "power cut") })
 }
 
 // Without syncs the same cuts must lose records, or the test above would prove nothing. What is left

@@ -43,7 +43,8 @@ type Crash struct {
 type run struct {
 	Options
 	recorder
-	actors errgroup.Group
+	actors  errgroup.Group
+	crashes int
 }
 
 // Run loads and crashes a broker, and then reads all that it holds. The history is nil if that was not
@@ -64,11 +65,10 @@ func Run(options Options) (*History, Tally, error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	r.castAll(ctx)
-	random := rand.New(rand.NewPCG(r.Seed, 0))
-	stalled, err := r.runLaps(random)
+	stalled, err := r.runLaps()
 	stop()
 	if err == nil && len(r.Crashes) > 0 { // The broker has to finish what is under way with no client's help.
-		err = r.crash(random)
+		err = r.crash()
 	}
 	if err = errors.Join(err, r.actors.Wait()); err == nil {
 		err = r.readEnd(admin)
@@ -102,7 +102,8 @@ func (r *run) castAll(ctx context.Context) {
 }
 
 // runLaps crashes the broker until the run is long enough, or returns what a lap failed to achieve.
-func (r *run) runLaps(random *rand.Rand) (stalled Tally, err error) {
+func (r *run) runLaps() (stalled Tally, err error) {
+	random := rand.New(rand.NewPCG(r.Seed, 0))
 	wanted, began := quota(r.Crashes), time.Now()
 	before, lapBegan := r.counted(), began
 	for {
@@ -120,15 +121,17 @@ func (r *run) runLaps(random *rand.Rand) (stalled Tally, err error) {
 			return missing, nil
 		}
 		if len(r.Crashes) > 0 {
-			if err := r.crash(random); err != nil {
+			if err := r.crash(); err != nil {
 				return nil, err
 			}
 		}
 	}
 }
 
-func (r *run) crash(random *rand.Rand) error {
-	crash := pick(random, r.Crashes...)
+// crash takes each kind of crash in turn.
+func (r *run) crash() error {
+	crash := r.Crashes[r.crashes%len(r.Crashes)]
+	r.crashes++
 	r.event("broker", crash.Name)
 	if err := crash.AndRestart(); err != nil {
 		return fmt.Errorf("restart after a %s: %w", crash.Name, err)
