@@ -17,10 +17,12 @@ import (
 // samples returns a request of every kind that is served, about the given topic where it can be.
 func samples(c *conn, of topic) []kmsg.Request {
 	name, first := &of.name, []int32{0}
+	classic, modern := &member{group: "group", generation: -1, of: of}, &member{group: "group", generation: -1, of: of}
 	filled := []kmsg.Request{
 		production(of, pair("value")), fetching(of, 0), listing(of, 0, 0), epochQuery(of, 0, 0, 0), greeting(),
 		&kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: name}}},
 		&kmsg.FindCoordinatorRequest{CoordinatorKeys: []string{"group"}},
+		classic.committing(1, 0), classic.fetchingOffsets(0), classic.joining(), classic.syncing(classic), modern.beating(),
 		&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{creation("other", 1, "retention.ms=1")}},
 		&kmsg.DeleteTopicsRequest{TopicNames: []string{"other"}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("other")}}},
 		&kmsg.CreatePartitionsRequest{Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: *name, Count: 2}}},
@@ -137,7 +139,7 @@ func TestBadRequestClosesOnlyItsConnection(t *testing.T) {
 		"above its own limit":   patched(kmsg.NewPtrMetadataRequest(), sizeAt, 1),
 		"unknown key":           patched(produce, keyAt, 0x7f),
 		"negative key":          patched(produce, keyAt, 0xff),
-		"key that is not built": bystander.frame(kmsg.NewPtrJoinGroupRequest()),
+		"key that is not built": bystander.frame(kmsg.NewPtrShareFetchRequest()),
 		"unknown version":       patched(produce, versionAt, 0, 99),
 		"negative version":      patched(produce, versionAt, 0xff),
 		"false count":           patched(produce, topicCountAt, 0x7f),

@@ -84,7 +84,7 @@ func TestKafkasOwnFileWorksUnchanged(t *testing.T) {
 		!slices.Equal(b.Storage.Dirs, []string{"/var/lib/kafka"}) {
 		t.Errorf("got %+v", b)
 	}
-	if got := warnings(b); strings.Count(got, "\n") != 1 || !strings.Contains(got, "group.initial.rebalance.delay.ms, ") {
+	if got := warnings(b); strings.Count(got, "\n") != 1 || !strings.Contains(got, "controller.quorum.voters, ") {
 		t.Errorf("want one warning that lists the ignored keys, got %s", got)
 	}
 }

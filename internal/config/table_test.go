@@ -43,7 +43,7 @@ func TestTypesAndDefaultsAreKafkas(t *testing.T) {
 
 // samples holds a value that is not the default for any setting that has one.
 var samples = []string{
-	"2000000", "5", "0.25", "true", "false", "compact", "page-cache", "LogAppendTime", "gzip", "PLAINTEXT://host:1", "50000", "6000",
+	"2000000", "5", "0.25", "true", "false", "compact", "page-cache", "LogAppendTime", "gzip", "PLAINTEXT://host:1", "50000", "6000", "upgrade", "range",
 }
 
 // TestEveryAcceptedValueHasAnEffect keeps out settings that are taken and then do nothing.
