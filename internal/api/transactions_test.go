@@ -190,7 +190,7 @@ func TestTransactionTimesOut(t *testing.T) {
 		p.timeoutMs = 1
 		expectCode(t, "InitProducerId", p.initialise(), nil)
 		expect(t, "adding", p.add(to, 0), []int16{0})
-		eventually(t, "the transaction is aborted", func() bool { return p.status().State == "CompleteAbort" })
+		p.awaitCompletion()
 		expectCode(t, "Produce", p.try(to, 0, "late"), kerr.InvalidProducerEpoch)
 		if p.timeoutMs = ordinary; kip890 {
 			expectCode(t, "committing", p.end(true), kerr.InvalidTxnState)
@@ -205,9 +205,9 @@ func TestTransactionTimesOut(t *testing.T) {
 	})
 }
 
-func (c *conn) writeMarker(to topic, marker kmsg.WriteTxnMarkersRequestMarker) int16 {
+func (c *conn) writeMarker(to topic, partition int32, marker kmsg.WriteTxnMarkersRequestMarker) int16 {
 	c.t.Helper()
-	marker.Topics = []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: to.name, Partitions: []int32{0}}}
+	marker.Topics = []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: to.name, Partitions: []int32{partition}}}
 	return ask(c, &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{marker}}).Markers[0].Topics[0].Partitions[0].ErrorCode
 }
 
@@ -217,20 +217,20 @@ func TestWriteTxnMarkers(t *testing.T) {
 		p.finish(false)
 		p.put(to, 0, "hanging")
 		marker := kmsg.WriteTxnMarkersRequestMarker{ProducerID: p.ID, ProducerEpoch: p.Epoch - 1, CoordinatorEpoch: 5}
-		expectCode(t, "an old epoch", c.writeMarker(to, marker), kerr.InvalidProducerEpoch)
-		expectCode(t, "an unknown topic", c.writeMarker(absent(), marker), kerr.UnknownTopicOrPartition)
+		expectCode(t, "an old epoch", c.writeMarker(to, 0, marker), kerr.InvalidProducerEpoch)
+		expectCode(t, "an unknown topic", c.writeMarker(absent(), 0, marker), kerr.UnknownTopicOrPartition)
 		if marker.ProducerEpoch++; version >= 2 {
 			marker.TransactionVersion = 2
-			expectCode(t, "the same epoch under KIP-890", c.writeMarker(to, marker), kerr.InvalidProducerEpoch)
+			expectCode(t, "the same epoch under KIP-890", c.writeMarker(to, 0, marker), kerr.InvalidProducerEpoch)
 			marker.ProducerEpoch++
 		}
 		expect(t, "stable offset before", c.stableOffset(to, 0), 0)
-		expectCode(t, "aborting", c.writeMarker(to, marker), nil)
-		expectCode(t, "the same again", c.writeMarker(to, marker), nil)
+		expectCode(t, "aborting", c.writeMarker(to, 0, marker), nil)
+		expectCode(t, "the same again", c.writeMarker(to, 0, marker), nil)
 		expect(t, "stable offset after", c.stableOffset(to, 0), 3)
 		expect(t, "values", c.committedValues(to, 0, 0), nil)
 		marker.CoordinatorEpoch--
-		expectCode(t, "an old coordinator", c.writeMarker(to, marker), kerr.TransactionCoordinatorFenced)
+		expectCode(t, "an old coordinator", c.writeMarker(to, 0, marker), kerr.TransactionCoordinatorFenced)
 	})
 }
 

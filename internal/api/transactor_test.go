@@ -132,21 +132,27 @@ func (p *transactor) add(of topic, partitions ...int32) []int16 {
 	return codes
 }
 
-// production returns a request with the next batch of one record for a partition.
-func (p *transactor) production(to topic, partition int32, value string) *kmsg.ProduceRequest {
-	builder := batch.NewBuilder(batch.Fields{
-		LeaderEpoch: -1, ProducerID: p.ID, ProducerEpoch: p.Epoch, Transactional: true,
-		BaseSequence: p.sequences[txn.Partition{Topic: to.name, Index: partition}],
-	})
+// keyed returns a batch of one record, whose key is the first byte of its value.
+func keyed(fields batch.Fields, value string) batch.Batch {
+	builder := batch.NewBuilder(fields)
 	builder.Add(time.Now().UnixMilli(), []byte(value[:1]), []byte(value))
 	built, err := builder.Build()
-	must(p.t, err)
-	request := production(to, built)
+	if err != nil {
+		panic(err)
+	}
+	return built
+}
+
+// production returns a request with the next batch for a partition.
+func (p *transactor) production(to topic, partition int32, value string) *kmsg.ProduceRequest {
+	request := production(to, keyed(batch.Fields{
+		LeaderEpoch: -1, ProducerID: p.ID, ProducerEpoch: p.Epoch, Transactional: true,
+		BaseSequence: p.sequences[txn.Partition{Topic: to.name, Index: partition}],
+	}, value))
 	request.TransactionID, request.Topics[0].Partitions[0].Partition = &p.name, partition
 	return request
 }
 
-// try produces a record, whose key is the first byte of its value.
 func (p *transactor) try(to topic, partition int32, value string) int16 {
 	p.t.Helper()
 	code := p.patiently(func() int16 { return ask(p.conn, p.production(to, partition, value)).Topics[0].Partitions[0].ErrorCode })
@@ -182,11 +188,16 @@ func (p *transactor) end(commit bool) int16 {
 	})
 }
 
-// finish ends a transaction, and requires that it is then complete.
+// finish ends a transaction, and waits until it is complete.
 func (p *transactor) finish(commit bool) {
 	p.t.Helper()
 	expectCode(p.t, "EndTxn", p.end(commit), nil)
-	settled(p.t, "the transaction was complete", func() bool { return strings.HasPrefix(p.status().State, "Complete") })
+	p.awaitCompletion()
+}
+
+func (p *transactor) awaitCompletion() {
+	p.t.Helper()
+	eventually(p.t, "the transaction is complete", func() bool { return strings.HasPrefix(p.status().State, "Complete") })
 }
 
 func (p *transactor) status() kmsg.DescribeTransactionsResponseTransactionState {

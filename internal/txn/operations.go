@@ -29,7 +29,7 @@ func (m *machine) initProducer(step *coordinator.Step, id string, timeoutMs int3
 		if m.host.countedIDs()+countOf(id) > m.settings.MaxIDs {
 			return NoProducer, errTooManyIDs
 		}
-		t = transaction{producer: NoProducer, previousID: none, nextID: none}
+		t = transaction{producer: NoProducer, nextID: none}
 	}
 	entitled := !known || claimed == NoProducer || claimed == t.producer
 	repeats := !entitled && claimed.Epoch == t.lastEpoch && t.succeeds(claimed) && !t.open()
@@ -58,12 +58,14 @@ func (m *machine) raiseEpoch(t *transaction, sameClient bool) error {
 	if t.lastEpoch = none; sameClient {
 		t.lastEpoch = t.producer.Epoch
 	}
-	if t.producer != NoProducer && !t.producer.exhausted() {
+	if t.previousID = t.producer.ID; t.producer != NoProducer && !t.producer.exhausted() {
 		t.producer.Epoch++
 		return nil
 	}
 	id, err := m.host.newProducerID()
-	t.previousID, t.producer = t.producer.ID, Producer{ID: id}
+	if t.producer = (Producer{ID: id}); t.previousID == none {
+		t.previousID = id
+	}
 	return err
 }
 

@@ -65,8 +65,8 @@ type transaction struct {
 	state    kmsg.TransactionState
 	producer Producer
 	// lastEpoch is the epoch before the latest rise, if its holder may still claim the present one: it
-	// may have missed the answer that told it of the rise. previousID is the id that went with it, if
-	// that was exhausted.
+	// may have missed the answer that told it of the rise. previousID is the id that went with it, which
+	// differs from the present one only if it was exhausted.
 	lastEpoch  int16
 	previousID int64
 	// nextID takes over from an exhausted id once its markers are written.

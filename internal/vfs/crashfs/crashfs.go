@@ -74,6 +74,13 @@ func (f *FS) SetClock(now func() time.Time) {
 	f.machine.now = now
 }
 
+// Reseed replaces the seed that decides what power cuts lose.
+func (f *FS) Reseed(seed uint64) {
+	f.machine.mu.Lock()
+	defer f.machine.mu.Unlock()
+	f.machine.random = rand.New(rand.NewPCG(seed, 0))
+}
+
 // SetCapacity sets the size of the volume. Files take space in blocks of 4 KiB as they are written
 // or allocated; names and holes take none. It outlasts crashes.
 func (f *FS) SetCapacity(bytes int64) {
