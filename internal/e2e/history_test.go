@@ -23,7 +23,7 @@ import (
 
 var (
 	seed   = flag.Uint64("seed", 0, "the seed of each history; 0 picks one")
-	length = flag.Duration("length", 0, "the least time for which each history runs")
+	length = flag.Duration("length", 4*time.Second, "the least time for which each history runs")
 )
 
 // uptime leaves the clients just enough time to find their feet between two crashes.

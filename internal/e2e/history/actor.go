@@ -17,6 +17,7 @@ type actor struct {
 	role   string // The same in each life.
 	name   string
 	random *rand.Rand
+	link   *link
 
 	// ctx ends with the life. From then on the broker hears nothing of it, as if it had been killed.
 	ctx context.Context
@@ -31,6 +32,7 @@ func (r *run) cast(ctx context.Context, role string, play func(*actor) error) {
 		for life := 1; ctx.Err() == nil; life++ {
 			a := &actor{run: r, role: role, name: fmt.Sprintf("%s.%d", role, life), random: fork(seeds)}
 			a.ctx, a.die = context.WithCancel(ctx)
+			a.link = &link{run: r, ctx: a.ctx, random: fork(seeds)}
 			a.pause(20 * time.Millisecond)
 			err := play(a)
 			a.die()
@@ -46,9 +48,8 @@ func fork(random *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(random.Uin
 
 // options make a client that is quick to try again, since the broker is never up for long.
 func (a *actor) options(more ...kgo.Opt) []kgo.Opt {
-	network := &link{run: a.run, ctx: a.ctx, random: fork(a.random)}
 	return slices.Concat([]kgo.Opt{
-		kgo.WithContext(a.ctx), kgo.SeedBrokers(a.Addr), kgo.Dialer(network.dial), kgo.ClientID(a.name),
+		kgo.WithContext(a.ctx), kgo.SeedBrokers(a.Addr), kgo.Dialer(a.link.dial), kgo.ClientID(a.name),
 		kgo.DisableClientMetrics(), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(20 * time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 5 * time.Millisecond }),
 		kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond),
@@ -62,11 +63,15 @@ func (a *actor) options(more ...kgo.Opt) []kgo.Opt {
 
 // pause sleeps for a random time below limit, and reports whether the actor is still alive.
 func (a *actor) pause(limit time.Duration) bool {
-	select {
-	case <-time.After(time.Duration(a.random.Int64N(int64(limit)))):
-	case <-a.ctx.Done():
-	}
+	sleep(a.ctx, time.Duration(a.random.Int64N(int64(limit))))
 	return a.ctx.Err() == nil
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+	}
 }
 
 func (a *actor) oneIn(n int) bool { return a.random.IntN(n) == 0 }

@@ -2,10 +2,12 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -40,7 +42,7 @@ func (g group) name() string {
 }
 
 const (
-	sessionTimeout    = time.Second
+	sessionTimeout    = 300 * time.Millisecond
 	heartbeatInterval = 50 * time.Millisecond
 	maxMembership     = 3 * time.Second
 	maxPollRecords    = 100
@@ -158,6 +160,10 @@ func (a *actor) read(g group, static bool) error {
 			for _, polled := range records {
 				commit.Offsets[Partition{polled.Topic, polled.Partition}] = polled.Offset + 1
 			}
+			// The group goes on without a member that stalls, and its commit would set the others' work back.
+			if a.oneIn(40) {
+				a.link.stall(2 * sessionTimeout)
+			}
 			a.endCommit(commit, client.CommitRecords(kgo.PreCommitFnContext(a.ctx, commit.sign), records...))
 		}
 		client.AllowRebalance()
@@ -224,6 +230,8 @@ func (a *actor) endCommit(commit *Commit, err error) {
 	record(&a.recorder, &a.history.Commits, commit)
 	if err == nil {
 		a.count(commitsOf(commit.Group), 1)
+	} else if errors.Is(err, kerr.UnknownMemberID) {
+		a.count(evictedCommits, 1)
 	}
 }
 

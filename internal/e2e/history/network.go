@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -37,8 +38,16 @@ type link struct {
 	// Ending the context cuts the client off without a word to the broker.
 	ctx context.Context
 
-	mu     sync.Mutex
-	random *rand.Rand
+	mu           sync.Mutex
+	random       *rand.Rand
+	stalledUntil time.Time
+}
+
+// stall holds up all requests for a while, as a pause of the whole process would.
+func (l *link) stall(duration time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stalledUntil = time.Now().Add(duration)
 }
 
 func (l *link) dial(ctx context.Context, network, addr string) (net.Conn, error) {
@@ -86,8 +95,9 @@ func (c *conn) Write(frame []byte) (int, error) {
 	}
 	c.link.mu.Lock()
 	c.unanswered = append(c.unanswered, request)
-	lost := c.lost
+	lost, stalledUntil := c.lost, c.link.stalledUntil
 	c.link.mu.Unlock()
+	sleep(c.link.ctx, time.Until(stalledUntil))
 	if lost || c.link.ctx.Err() != nil {
 		return 0, net.ErrClosed
 	}

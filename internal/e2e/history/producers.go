@@ -21,7 +21,7 @@ type transactionVersion int
 var transactionVersions = []transactionVersion{1, 2}
 
 // transactionTimeout is how long an abandoned transaction holds up every consumer.
-const transactionTimeout = 600 * time.Millisecond
+const transactionTimeout = 400 * time.Millisecond
 
 func (v transactionVersion) options(id string) []kgo.Opt {
 	versions := kversion.Stable()

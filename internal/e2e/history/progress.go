@@ -27,6 +27,7 @@ const (
 	polledRecords     = "records polled"
 	fetchedOffsets    = "offsets fetched"
 	lostReplies       = "replies lost"
+	evictedCommits    = "commits refused to evicted members"
 	// The client falls back to the older protocols in silence, so these are counted on the wire.
 	newEndTxnRequests    = "requests: EndTxn v5 or later"
 	oldEndTxnRequests    = "requests: EndTxn before v5"
@@ -46,7 +47,7 @@ func crashesBy(crash Crash) string      { return "crashes: " + crash.Name }
 // late it does.
 func quota(crashes []Crash) Tally {
 	wanted := Tally{
-		acknowledgedSends: 500, polledRecords: 500, fetchedOffsets: 500, lostReplies: 5,
+		acknowledgedSends: 500, polledRecords: 500, fetchedOffsets: 500, lostReplies: 5, evictedCommits: 1,
 		newEndTxnRequests: 10, oldEndTxnRequests: 10, newHeartbeatRequests: 10,
 	}
 	for _, version := range transactionVersions {

@@ -109,7 +109,8 @@ func (r *run) runLaps() (stalled Tally, err error) {
 	for {
 		// The longer a lap takes, the longer the broker lives, so that a slow machine gets something done.
 		uptime := r.Uptime + time.Since(lapBegan)/20
-		time.Sleep(time.Duration(random.Int64N(int64(2 * uptime))))
+		// Most lives are short, and some outlast a session, whose clock each restart sets back.
+		time.Sleep(time.Duration(min(random.ExpFloat64(), 4) * float64(uptime)))
 		r.countCompactions()
 		after := r.counted()
 		switch missing := wanted.missing(before, after); {
