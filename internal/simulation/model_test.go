@@ -34,6 +34,8 @@ type partition struct {
 	truncated, unsure bool
 }
 
+const transactionalProducer = 9
+
 type modelBatch struct {
 	first, next int64
 	epoch       int32
@@ -43,6 +45,7 @@ type modelBatch struct {
 	records []*modelRecord
 	// abortedFrom is the first offset of the transaction that the batch aborts, or -1.
 	abortedFrom int64
+	marker      bool
 }
 
 type modelRecord struct {
@@ -149,7 +152,7 @@ func (w *world) auditLog(t *topic, p *partition, l *log.Log) {
 	p.safe, p.minStart, p.maxStart, p.unsure = o.End, o.Start, o.Start, false
 	w.auditRecords(p, l)
 	auditProducers(t, p, l)
-	auditAborts(p, l)
+	auditTransactions(p, l)
 	for offset := int64(0); offset >= 0; {
 		var err error
 		if offset, err = l.Verify(offset, func(int64) error { return nil }); err != nil {
@@ -221,21 +224,40 @@ func auditProducers(t *topic, p *partition, l *log.Log) {
 	}
 }
 
-func auditAborts(p *partition, l *log.Log) {
+// auditTransactions checks that read_committed would show the committed records, and no others.
+func auditTransactions(p *partition, l *log.Log) {
 	o := l.Offsets()
+	var unended []*modelBatch
 	for _, b := range p.batches {
-		if b.abortedFrom < o.Start || b.abortedFrom >= o.LastStable {
-			continue
+		switch {
+		case b.producer != transactionalProducer || b.first < o.Start:
+		case !b.marker:
+			unended = append(unended, b)
+		default:
+			for _, data := range unended {
+				auditOutcome(p, l, data, b)
+			}
+			unended = nil
 		}
-		fetched, err := l.Read(b.abortedFrom, log.ReadOptions{AtLeastOneBatch: true, Isolation: log.ReadCommitted})
-		must(err)
-		fetched.Batches.Release()
-		found := false
-		for _, txn := range fetched.Aborted {
-			found = found || txn.FirstOffset == b.abortedFrom && txn.LastOffset == b.first
-		}
-		if !found {
-			fail("%s would show the transaction aborted at %d; it lists %+v", p.id, b.first, fetched.Aborted)
-		}
+	}
+	if len(unended) > 0 && o.LastStable > unended[0].first {
+		fail("%s is stable up to %d, with a transaction open at %d", p.id, o.LastStable, unended[0].first)
+	}
+	if o.LastStable > o.Start && o.LastStable < o.End && (len(unended) == 0 || o.LastStable != unended[0].first) {
+		fail("%s is stable only up to %d, where no open transaction begins", p.id, o.LastStable)
+	}
+}
+
+func auditOutcome(p *partition, l *log.Log, data, marker *modelBatch) {
+	fetched, err := l.Read(data.first, log.ReadOptions{AtLeastOneBatch: true, Isolation: log.ReadCommitted})
+	must(err)
+	size := fetched.Batches.Len()
+	fetched.Batches.Release()
+	hidden := false
+	for _, txn := range fetched.Aborted {
+		hidden = hidden || txn.FirstOffset <= data.first && txn.LastOffset == marker.first
+	}
+	if size == 0 || hidden != (marker.abortedFrom >= 0) {
+		fail("%s gives %d bytes at %d and lists %+v, but the marker at %d aborts from %d", p.id, size, data.first, fetched.Aborted, marker.first, marker.abortedFrom)
 	}
 }

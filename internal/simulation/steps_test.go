@@ -269,23 +269,27 @@ func (t target) produce() {
 	})
 }
 
-// transact writes the next batch or the marker of a transaction, as a follower would.
+// transact writes the next batch or the marker of a transaction.
 func (t target) transact() {
 	if t.topic.compacted {
 		return
 	}
-	const id = 9
-	fields, firstOffset := t.producerFields(id)
-	fields.Transactional = true
-	b, records := t.build(fields)
-	added, count := &modelBatch{producer: id, records: records, abortedFrom: -1}, int64(len(records))
-	if firstOffset >= 0 {
-		b, count = batch.NewMarker(id, 0, batch.Marker{}, t.now.UnixMilli()), 1
-		added.records, added.abortedFrom = nil, firstOffset
+	fields, firstOffset := t.producerFields(transactionalProducer)
+	added := &modelBatch{producer: transactionalProducer, abortedFrom: -1}
+	if firstOffset >= 0 && !t.oneIn(3) {
+		marker := log.Marker{ProducerID: transactionalProducer, Commit: t.oneIn(3)}
+		if added.marker = true; !marker.Commit {
+			added.abortedFrom = firstOffset
+		}
+		t.add(added, 1, func() error { _, err := t.log.AppendMarker(marker); return err })
+		return
 	}
+	fields.Transactional = true
+	var b batch.Batch
+	b, added.records = t.build(fields)
 	b.SetBaseOffset(t.end)
 	b.SetLeaderEpoch(t.log.LatestEpoch())
-	t.add(added, count, func() error { return t.log.AppendReplicated(b) })
+	t.add(added, int64(len(added.records)), func() error { return t.log.AppendReplicated(b) }) // As a follower would.
 }
 
 func (t target) add(b *modelBatch, count int64, write func() error) {
