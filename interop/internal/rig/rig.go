@@ -91,7 +91,8 @@ func NewBroker(t *testing.T, addr string, settings ...string) *server.Server {
 			Addr: addr, Dir: t.TempDir(), Settings: slices.Concat(settings, kafka.QuickRejoin), JavaFlags: []string{"-XX:TieredStopAtLevel=1"},
 		})
 	}
-	broker := NewCordwood(t, append([]string{"listeners=PLAINTEXT://" + addr}, settings...)...)
+	broker := NewCordwood(t, settings...)
+	broker.Command[slices.Index(broker.Command, broker.Addr)] = addr
 	broker.Addr = addr
 	return broker
 }
