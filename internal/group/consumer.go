@@ -23,8 +23,8 @@ type consumerGroup struct {
 	targetAtMs int64
 	members    map[string]*consumerMember
 	regexes    map[string]*regex
-	// hasTopicsRecord says that the log holds the list of topics that Kafka kept before version 4.1.
-	hasTopicsRecord bool
+	// loaded holds the types of the group's own records that were found in the log.
+	loaded recordTypes
 
 	// What follows is derived from the members, once the shard has started.
 	static map[string]*consumerMember
@@ -46,6 +46,7 @@ type consumerMember struct {
 	target assign.Assignment
 	progress
 
+	loaded recordTypes
 	// awaited says that a classic member has been told to join again, and that its time to do so is running.
 	awaited bool
 }
@@ -135,9 +136,10 @@ func (v visit) addConsumer(m *consumerMember) {
 	c.members[m.id] = m
 	c.tally(v.id, m, 1)
 	c.own(m)
-	c.unsaved.mark(m.id, profilePart|progressPart)
+	c.unsaved.mark(m.id, profileRecord)
+	c.unsaved.mark(m.id, progressRecord)
 	if m.target != nil {
-		c.unsaved.mark(m.id, targetPart)
+		c.unsaved.mark(m.id, targetRecord)
 	}
 }
 
@@ -146,7 +148,7 @@ func (v visit) removeConsumer(m *consumerMember) {
 	delete(c.members, m.id)
 	c.tally(v.id, m, -1)
 	c.disown(m)
-	c.unsaved.mark(m.id, profilePart)
+	c.unsaved.mark(m.id, profileRecord)
 	for _, kind := range [...]timerKind{sessionTimer, rebalanceTimer, syncTimer} {
 		v.stopTimer(kind, m.id)
 	}

@@ -191,7 +191,7 @@ func (v visit) enrol(m *consumerMember, id string, stated profile) (*consumerMem
 		c.tally(v.id, m, -1)
 		m.profile = stated
 		c.tally(v.id, m, 1)
-		c.unsaved.mark(id, profilePart)
+		c.unsaved.mark(id, profileRecord)
 	}
 	v.refreshTopics(resubscribed || assignor != v.assignorName())
 	return m, nil

@@ -117,7 +117,7 @@ func (c *consumerGroup) advance(m *consumerMember, next progress) {
 	c.disown(m)
 	m.progress = next
 	c.own(m)
-	c.unsaved.mark(m.id, progressPart)
+	c.unsaved.mark(m.id, progressRecord)
 }
 
 // reconcile moves a member one step towards its target, and reports whether its assignment changed. No

@@ -11,28 +11,26 @@ import (
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
-// memberParts is a set of a member's records.
-type memberParts uint8
+// recordTypes is a set.
+type recordTypes uint32
 
-const (
-	profilePart memberParts = 1 << iota
-	targetPart
-	progressPart
-)
+func (set *recordTypes) add(kind recordType)      { *set |= 1 << kind }
+func (set *recordTypes) remove(kind recordType)   { *set &^= 1 << kind }
+func (set *recordTypes) has(kind recordType) bool { return *set&(1<<kind) != 0 }
 
 // unsaved lists what a step has changed in a consumer group, so that each record is written once.
 type unsaved struct {
 	epoch, targetEpoch bool
 	// members and regexes include those that have gone.
-	members map[string]memberParts
+	members map[string]recordTypes
 	regexes []string
 }
 
-func (u *unsaved) mark(memberID string, parts memberParts) {
+func (u *unsaved) mark(memberID string, kind recordType) {
 	if u.members == nil {
-		u.members = map[string]memberParts{}
+		u.members = map[string]recordTypes{}
 	}
-	u.members[memberID] |= parts
+	u.members[memberID] |= 1 << kind
 }
 
 // saveConsumer writes the records of what has changed, in an order that Kafka's loader accepts too.
@@ -50,27 +48,27 @@ func (v visit) saveConsumer() {
 			}
 		}
 	}
-	saveParts := func(part memberParts, kind recordType, encode func(*consumerMember) []byte) {
+	saveMembers := func(kind recordType, encode func(*consumerMember) []byte) {
 		for _, id := range ids {
-			if m := c.members[id]; m != nil && changed.members[id]&part != 0 {
+			if m, kinds := c.members[id], changed.members[id]; m != nil && kinds.has(kind) {
 				v.step.Write(namedKey(kind, v.id, id), encode(m))
 			}
 		}
 	}
-	saveParts(profilePart, profileRecord, encodeProfile)
+	saveMembers(profileRecord, encodeProfile)
 	v.saveRegexes(sortedSet(changed.regexes))
 	if changed.epoch {
 		v.step.Write(groupKey(epochRecord, v.id), encodeEpoch(c.epoch, c.topicsHash))
-		if c.hasTopicsRecord {
+		if c.loaded.has(topicsRecord) { // Kafka kept this list before it had the hash.
 			v.step.Write(groupKey(topicsRecord, v.id), nil)
-			c.hasTopicsRecord = false
+			c.loaded.remove(topicsRecord)
 		}
 	}
-	saveParts(targetPart, targetRecord, encodeTarget)
+	saveMembers(targetRecord, encodeTarget)
 	if changed.targetEpoch {
 		v.step.Write(groupKey(targetEpochRecord, v.id), encodeEpoch(c.targetEpoch, c.targetAtMs))
 	}
-	saveParts(progressPart, progressRecord, encodeProgress)
+	saveMembers(progressRecord, encodeProgress)
 }
 
 // saveRegexes writes a tombstone in place of a list of topics for which there is no room. The lists are
@@ -88,38 +86,40 @@ func (v visit) saveRegexes(expressions []string) {
 	}
 }
 
-// replayConsumer applies a record or a tombstone. A member or a group lasts until its own record goes,
-// which is written first and removed last; after compaction its other records can come before that one.
+// replayConsumer applies a record or a tombstone. A member or a group lasts while any of its keys has a
+// value, since compaction can leave any of them as the first or the last.
 func (g *group) replayConsumer(key recordKey, value []byte) error {
-	if g.consumer == nil && value == nil {
-		return nil
-	}
 	if g.consumer == nil {
 		g.consumer = newConsumerGroup()
 	}
+	c := g.consumer
 	if value == nil {
-		g.clearConsumer(key)
+		if c.clear(key); c.loaded == 0 && len(c.members)+len(c.regexes) == 0 {
+			g.consumer = nil
+		}
 		return nil
 	}
 	if err := checkVersion(value, 0); err != nil {
 		return err
 	}
-	c, d := g.consumer, &decoder{kbin.Reader{Src: value[2:]}}
+	d := &decoder{kbin.Reader{Src: value[2:]}}
 	switch key.kind {
 	case epochRecord:
 		c.epoch, c.topicsHash = decodeEpoch(d)
+		c.loaded.add(key.kind)
 	case targetEpochRecord:
 		c.targetEpoch, c.targetAtMs = decodeEpoch(d)
+		c.loaded.add(key.kind)
 	case topicsRecord:
-		c.hasTopicsRecord = true
+		c.loaded.add(key.kind)
 	case regexRecord:
 		c.regexes[key.name] = decodeRegex(d)
 	case profileRecord:
-		c.loadedMember(key.name).profile = decodeProfile(d)
+		c.loadMember(key).profile = decodeProfile(d)
 	case targetRecord:
-		c.loadedMember(key.name).target = decodeTarget(d)
+		c.loadMember(key).target = decodeTarget(d)
 	case progressRecord:
-		c.loadedMember(key.name).progress = decodeProgress(d)
+		c.loadMember(key).progress = decodeProgress(d)
 	}
 	if !d.Ok() {
 		return errMalformed
@@ -127,31 +127,36 @@ func (g *group) replayConsumer(key recordKey, value []byte) error {
 	return nil
 }
 
-func (c *consumerGroup) loadedMember(id string) *consumerMember {
-	if c.members[id] == nil {
-		c.members[id] = newConsumerMember(id)
+func (c *consumerGroup) loadMember(key recordKey) *consumerMember {
+	if c.members[key.name] == nil {
+		c.members[key.name] = newConsumerMember(key.name)
 	}
-	return c.members[id]
+	m := c.members[key.name]
+	m.loaded.add(key.kind)
+	return m
 }
 
-func (g *group) clearConsumer(key recordKey) {
-	c := g.consumer
-	switch m := c.members[key.name]; {
-	case key.kind == epochRecord:
-		g.consumer = nil
-	case key.kind == targetEpochRecord:
+// clear applies a tombstone.
+func (c *consumerGroup) clear(key recordKey) {
+	switch c.loaded.remove(key.kind); key.kind {
+	case epochRecord:
+		c.epoch, c.topicsHash = firstEpoch, 0
+	case targetEpochRecord:
 		c.targetEpoch, c.targetAtMs = firstEpoch, 0
-	case key.kind == topicsRecord:
-		c.hasTopicsRecord = false
-	case key.kind == regexRecord:
+	case regexRecord:
 		delete(c.regexes, key.name)
-	case m == nil:
-	case key.kind == profileRecord:
-		delete(c.members, m.id)
-	case key.kind == targetRecord:
-		m.target = nil
-	case key.kind == progressRecord:
-		m.progress = newConsumerMember(m.id).progress
+	case profileRecord, targetRecord, progressRecord:
+		m, blank := c.loadMember(key), newConsumerMember(key.name)
+		switch m.loaded.remove(key.kind); {
+		case m.loaded == 0:
+			delete(c.members, m.id)
+		case key.kind == profileRecord:
+			m.profile = blank.profile
+		case key.kind == targetRecord:
+			m.target = blank.target
+		default:
+			m.progress = blank.progress
+		}
 	}
 }
 
@@ -192,9 +197,9 @@ func encodeProfile(m *consumerMember) []byte {
 	e.string(m.regex)
 	e.int32(m.rebalanceTimeoutMs)
 	e.nullableString(m.assignor)
-	var classic encoder
+	classic := encoder{0} // A null structure.
 	if m.isClassic() {
-		classic.raw(1) // The structure is not null.
+		classic = encoder{1}
 		classic.int32(m.sessionTimeoutMs)
 		encodeList(&classic, m.protocols, func(e *encoder, p kmsg.JoinGroupRequestProtocol) {
 			e.string(p.Name)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -34,10 +35,29 @@ func (v visit) checkRegex(expression string) error {
 	case c != nil && len(c.regexes) >= maxRegexes:
 		return v.refuse(kerr.GroupMaxSizeReached, fmt.Sprintf("a group may have at most %d different regular expressions", maxRegexes))
 	}
-	if _, err := regexp.Compile(expression); err != nil {
+	parsed, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil {
 		return fmt.Errorf("%w: %w", kerr.InvalidRegularExpression, err)
 	}
+	if expandedLength(parsed) > maxRegexBytes {
+		return fmt.Errorf("%w: it would be longer than %d bytes with its repetitions written out", kerr.InvalidRegularExpression, maxRegexBytes)
+	}
 	return nil
+}
+
+// expandedLength is roughly the size of the compiled expression, on which the time to match a name depends.
+func expandedLength(expression *syntax.Regexp) int {
+	length := 1
+	if expression.Op == syntax.OpLiteral {
+		length = len(expression.Rune)
+	}
+	for _, part := range expression.Sub {
+		length += expandedLength(part)
+	}
+	if expression.Op == syntax.OpRepeat {
+		length *= max(expression.Min, expression.Max, 1)
+	}
+	return length
 }
 
 // matchingTopics finds none for an expression that Kafka stored and Go cannot compile.
@@ -138,7 +158,7 @@ func (v visit) updateTargets() {
 	for id, target := range assignor(members, partitionCounts) {
 		if m := c.members[id]; m.target == nil || !maps.EqualFunc(m.target, target, slices.Equal) {
 			m.target = target
-			c.unsaved.mark(id, targetPart)
+			c.unsaved.mark(id, targetRecord)
 		}
 	}
 	c.targetEpoch, c.targetAtMs, c.unsaved.targetEpoch = c.epoch, v.step.Now.UnixMilli(), true
