@@ -127,8 +127,10 @@ func TestMetadataCreatesTopicsIfTheClientAllows(t *testing.T) {
 		if version >= 4 {
 			expectCode(t, "not allowed", c.metadata(name).ErrorCode, kerr.UnknownTopicOrPartition)
 		}
+		creating := ask(c, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, AllowAutoTopicCreation: true}).Topics[0]
+		expectCode(t, "the answer that creates it", creating.ErrorCode, kerr.UnknownTopicOrPartition)
 		settled(t, "the topic was created", func() bool {
-			found := ask(c, &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, AllowAutoTopicCreation: true}).Topics[0]
+			found := c.metadata(name)
 			return found.ErrorCode == 0 && len(found.Partitions) == 1
 		})
 	})
@@ -147,7 +149,9 @@ func TestAutomaticCreationFollowsTheBrokersSettings(t *testing.T) {
 		"internal topic":   {nil, "__consumer_offsets", 50, nil},
 		"for share groups": {nil, "__share_group_state", 0, kerr.UnknownTopicOrPartition},
 	} {
-		answer := start(t, variant.settings).dial().at(kmsg.Metadata, 3).metadata(variant.topic)
+		c := start(t, variant.settings).dial().at(kmsg.Metadata, 3)
+		c.metadata(variant.topic)
+		answer := c.metadata(variant.topic)
 		expectCode(t, name, answer.ErrorCode, variant.want)
 		expect(t, name, len(answer.Partitions), variant.partitions)
 	}

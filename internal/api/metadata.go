@@ -1,8 +1,8 @@
 // Metadata, versions 0 to 13. Version 4 lets a client forbid the creation of topics, 7 reports
 // leader epochs, 10 topic ids, and 12 can look topics up by id.
 //
-// A topic that the request creates is in the answer already, where Kafka has the client ask again.
-// Internal topics are never created this way.
+// As in Kafka, a topic that the request creates is unknown in its answer: clients that have deleted a topic
+// check that it is gone with a request that allows creation. It is ready by the time they ask again.
 
 package api
 
@@ -60,11 +60,11 @@ func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.Metada
 		}
 	}
 	refs, _ = distinct(refs, func(ref replica.TopicRef) replica.TopicRef { return ref })
+	image := c.replicas.Image()
 	var refusals map[string]error
 	if c.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || c.version < 4) {
-		refusals = c.createMissing(refs)
+		refusals = c.createMissing(image, refs)
 	}
-	image := c.replicas.Image()
 	for _, ref := range refs {
 		answer := kmsg.NewMetadataResponseTopic()
 		topic, err := ref.In(image)
@@ -86,8 +86,7 @@ func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.Metada
 
 // createMissing creates the named topics that do not exist, and returns the errors that asking again
 // will not cure.
-func (c call) createMissing(refs []replica.TopicRef) map[string]error {
-	image := c.replicas.Image()
+func (c call) createMissing(image *metadata.Image, refs []replica.TopicRef) map[string]error {
 	var missing []replica.NewTopic
 	for _, ref := range refs {
 		if _, exists := image.Topic(ref.Name); exists || metadata.ValidateTopicName(ref.Name) != nil {

@@ -102,6 +102,10 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
 	reply, err := request.RequestWith(ctx, client)
+	if err == nil && len(reply.Topics) == 1 && reply.Topics[0].ErrorCode == kerr.UnknownTopicOrPartition.Code {
+		// The answer that creates a topic does not have it yet, and the client remembers the last answer.
+		reply, err = request.RequestWith(ctx, client)
+	}
 	if err == nil && len(reply.Topics) == 1 && reply.Topics[0].ErrorCode == kerr.InvalidTopicException.Code {
 		err = kerr.InvalidTopicException
 	}
