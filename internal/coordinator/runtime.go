@@ -215,6 +215,18 @@ func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) e
 	return first
 }
 
+// Peek shows look each machine that is loaded, under its lock. It waits for neither a load nor the disk,
+// so what it shows may not be durable: it is for metrics. look must change nothing.
+func (r *Runtime[M]) Peek(look func(M)) {
+	for _, s := range r.existingShards() {
+		s.mu.Lock()
+		if s.current != nil {
+			look(s.current.machine)
+		}
+		s.mu.Unlock()
+	}
+}
+
 // Await is Do for an operation that either fails or sees to it that the reply is sent, in this step or a
 // later one. The machine bounds the wait. If ctx ends first, the reply is still the machine's to send.
 func Await[M Machine, T any](ctx context.Context, r *Runtime[M], key string, operation func(M, *Step, *Reply[T]) error) (none T, _ error) {

@@ -73,6 +73,10 @@ func TestAReadWaitsForTheWriteThatItSaw(t *testing.T) {
 		}()
 		<-ran
 	}
+	peeked := 0
+	if n.Peek(func(c *counters) { peeked = c.counts["a"] }); peeked != 2 {
+		t.Errorf("a peek during the sync saw %d", peeked)
+	}
 	close(release)
 	wantError(t, <-results, kerr.NotCoordinator)
 	wantError(t, <-results, kerr.NotCoordinator)
