@@ -132,6 +132,7 @@ func (s *scrape) addPartition(p partition) {
 	s.labels, s.values = []string{"topic", "partition"}, []string{p.id.Topic, strconv.Itoa(int(p.id.Index))}
 	offsets := p.log.Offsets()
 	s.add("cordwood_partition_start_offset", "The first offset that can be read.", float64(offsets.Start))
+	s.add("cordwood_partition_last_stable_offset", "Where read_committed consumers stop: at the oldest open transaction, or the high watermark.", float64(offsets.LastStable))
 	s.add("cordwood_partition_high_watermark", "The offset after the last committed record.", float64(offsets.HighWatermark))
 	s.add("cordwood_partition_end_offset", "The offset that the next record gets.", float64(offsets.End))
 	if size, err := p.log.Size(); err == nil {

@@ -52,6 +52,8 @@ type production struct {
 	batches         []producedBatch
 	// transactional says that some batch is.
 	transactional bool
+	// refusal is an error for every partition.
+	refusal error
 	// writes[committed:] may still be waiting for the disk.
 	writes    []pendingWrite
 	committed int
@@ -167,10 +169,18 @@ func (p *production) appendBatch(topic *replica.Topic, produced *producedBatch) 
 	default:
 		write, err = partition.Append(produced.bytes)
 	}
-	if produced.refusal != nil {
+	if produced.refusal != nil || err != nil && isMisshapen(produced.bytes, err) {
 		return write, -1, err
 	}
 	return write, partition.Log.Offsets().Start, err
+}
+
+// isMisshapen reports whether bytes were refused for their framing, size or checksum. Kafka then gives
+// no start offset.
+func isMisshapen(bytes []byte, refusal error) bool {
+	size, ok := batch.Peek(bytes)
+	return !ok || size != len(bytes) || batch.Batch(bytes).Magic() != batch.CurrentMagic ||
+		errors.Is(refusal, kerr.CorruptMessage) || errors.Is(refusal, kerr.MessageTooLarge) || errors.Is(refusal, kerr.RecordListTooLarge)
 }
 
 // admit finds a batch's partition, and makes the checks that depend on the request. The log checks the
@@ -179,6 +189,8 @@ func (p *production) admit(topic *replica.Topic, produced *producedBatch) (repli
 	partition, err := topic.Partition(produced.partition, replica.NoEpoch)
 	_, hasHeader := batch.Peek(produced.bytes)
 	switch {
+	case p.refusal != nil:
+		err = p.refusal
 	case err != nil:
 	case hasHeader && p.version < produceZstdVersion && batch.Batch(produced.bytes).Codec() == batch.Zstd:
 		err = errOldForZstd

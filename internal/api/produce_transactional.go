@@ -29,26 +29,17 @@ func isTransactional(bytes []byte) bool {
 
 // verifyBatches gives each transactional batch its leave to be appended, or the reason why it has none.
 func (p *production) verifyBatches(ctx context.Context) {
+	var producer txn.Producer
+	if producer, p.refusal = p.transactionalProducer(); p.refusal != nil {
+		return
+	}
 	var unverified []*producedBatch
 	var partitions []txn.Partition
-	var first *producedBatch
 	batches := p.batches
 	for _, entry := range p.topics {
 		topic := p.lookUp(entry)
 		for i := range entry.partitions {
-			produced := &batches[i]
-			if !produced.transactional {
-				continue
-			}
-			open := p.beginVerification(&topic, produced)
-			if first == nil && produced.refusal == nil {
-				first = produced
-			}
-			switch {
-			case produced.refusal != nil:
-			case produced.verified.ProducerID != first.verified.ProducerID || produced.verified.ProducerEpoch != first.verified.ProducerEpoch:
-				produced.refusal = errManyProducers
-			case !open:
+			if produced := &batches[i]; produced.transactional && p.beginVerification(&topic, produced, producer) {
 				unverified, partitions = append(unverified, produced), append(partitions, txn.Partition{Topic: topic.Name, Index: produced.partition})
 			}
 		}
@@ -57,27 +48,41 @@ func (p *production) verifyBatches(ctx context.Context) {
 	if len(unverified) == 0 {
 		return
 	}
-	caller := p.caller(produceKIP890Version, string(p.transactionalID), first.verified.ProducerID, first.verified.ProducerEpoch)
+	caller := p.caller(produceKIP890Version, string(p.transactionalID), producer.ID, producer.Epoch)
 	verdict := p.verify(ctx, produceKIP890Version, caller, partitions)
 	for i, produced := range unverified {
 		produced.refusal = p.asProduceError(verdict(partitions[i]))
 	}
 }
 
-// beginVerification reports whether the batch's transaction is already open in its partition.
-func (p *production) beginVerification(topic *replica.Topic, produced *producedBatch) (open bool) {
+// transactionalProducer returns the one producer that the transactional batches are from.
+func (p *production) transactionalProducer() (producer txn.Producer, _ error) {
 	if p.transactionalID == nil {
-		produced.refusal = errNoTransactionalID
+		return producer, errNoTransactionalID
+	}
+	found := false
+	for i := range p.batches {
+		if b := batch.Batch(p.batches[i].bytes); p.batches[i].transactional {
+			sender := txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
+			if found && sender != producer {
+				return producer, errManyProducers
+			}
+			producer, found = sender, true
+		}
+	}
+	return producer, nil
+}
+
+// beginVerification reports whether the coordinator has to be asked about a batch.
+func (p *production) beginVerification(topic *replica.Topic, produced *producedBatch, producer txn.Producer) bool {
+	partition, err := p.admit(topic, produced)
+	if produced.refusal = err; err != nil {
 		return false
 	}
-	var partition replica.Partition
-	if partition, produced.refusal = p.admit(topic, produced); produced.refusal != nil {
-		return false
-	}
-	b := batch.Batch(produced.bytes)
-	produced.verified, open = partition.Log.BeginVerification(b.ProducerID(), b.ProducerEpoch())
-	produced.verified.NewEpoch = p.version >= produceKIP890Version
-	return open
+	verified, open := partition.Log.BeginVerification(producer.ID, producer.Epoch)
+	verified.NewEpoch = p.version >= produceKIP890Version
+	produced.verified = verified
+	return !open
 }
 
 // asProduceError replaces the coordinator's passing troubles by an error that every producer retries.

@@ -16,7 +16,7 @@ import (
 // PRODUCER_FENCED.
 const producerFencedVersion = 2
 
-var errNoProducer = fmt.Errorf("%w: a transaction needs a producer id", kerr.InvalidProducerIDMapping)
+var errNoProducer = fmt.Errorf("%w: a transaction needs a producer id and epoch", kerr.InvalidProducerIDMapping)
 
 // caller describes the sender of a request whose versions follow KIP-890 from the given one on.
 func (c call) caller(kip890Version int16, id string, producerID int64, producerEpoch int16) txn.Caller {

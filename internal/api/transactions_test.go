@@ -118,6 +118,11 @@ func TestProduceIsVerifiedWithTheCoordinator(t *testing.T) {
 		anonymous := p.production(to, 0, "anonymous")
 		anonymous.TransactionID = nil
 		expectCode(t, "no transactional id", ask(c, anonymous).Topics[0].Partitions[0].ErrorCode, kerr.TransactionalIDAuthorizationFailed)
+		mixed := p.production(to, 0, "mixed")
+		mixed.Topics[0].Partitions = append(mixed.Topics[0].Partitions, c.newTransactor().production(to, 1, "mixed").Topics[0].Partitions...)
+		for _, answer := range ask(c, mixed).Topics[0].Partitions {
+			expectCode(t, "two producers in a request", answer.ErrorCode, kerr.InvalidProducerIDMapping)
+		}
 		ahead := p.twin()
 		ahead.Epoch++
 		expectCode(t, "an epoch that was never given out", ahead.try(to, 0, "ahead"), kerr.InvalidProducerEpoch)

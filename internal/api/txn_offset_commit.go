@@ -56,6 +56,9 @@ func (c call) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommit
 // verifyOffsets returns the producer's leave to write to the group's partition of __consumer_offsets.
 func (c call) verifyOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitRequest) (log.Verified, error) {
 	const kip890Version = 5
+	if request.Group == "" {
+		return log.Verified{}, kerr.InvalidGroupID // Now, or the request would begin a transaction.
+	}
 	index, err := c.groups.Partition(request.Group)
 	if err != nil {
 		return log.Verified{}, err

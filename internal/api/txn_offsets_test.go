@@ -73,6 +73,10 @@ func TestTxnOffsetCommit(t *testing.T) {
 			expectCode(t, "before AddOffsetsToTxn", p.tryOffset(p.offsetCommit(of, 1)), since(version, 4, kerr.TransactionAbortable, kerr.InvalidTxnState))
 		}
 		expectCode(t, "an unknown topic", p.tryOffset(p.offsetCommit(absent(), 1)), since(version, 6, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition))
+		nameless := p.offsetCommit(of, 1)
+		nameless.Group = ""
+		expectCode(t, "no group", p.tryOffset(nameless), kerr.InvalidGroupID)
+		expect(t, "the state after those", p.status().State, "Empty")
 		p.putOffset(of, 10)
 		p.expectOffset(of, false, -1, nil)
 		p.expectOffset(of, true, -1, kerr.UnstableOffsetCommit)

@@ -47,7 +47,7 @@ func TestATransactionOutlivesItsTopics(t *testing.T) {
 		p.deleteTopic(deleted)
 		p.deleteTopic(old)
 		reborn := topic{old.name, p.createTopics(creation(old.name, 1))[0].TopicID}
-		settled(t, "the topic was served", func() bool { return p.produce(reborn, 0, pair("plain")).ErrorCode == 0 })
+		settled(t, "the topic was served", func() bool { return p.again().produce(reborn, 0, pair("plain")).ErrorCode == 0 })
 		other := p.newTransactor()
 		other.put(reborn, 0, "other")
 		p.finish(false)
@@ -86,8 +86,7 @@ func TestTransactionsEndOnAFullDisk(t *testing.T) {
 	zombie.put(to, 0, "aborted")
 	expect(t, "adding a partition that has no space set aside", committer.add(to, 1), []int16{0})
 	committer.expectOffset(to, true, -1, nil)
-	for records := pair(strings.Repeat("x", 256<<10)); c.produce(hog, 0, records).ErrorCode == 0; {
-	}
+	eventually(t, "the disk is full", func() bool { return c.produce(hog, 0, pair(strings.Repeat("x", 256<<10))).ErrorCode != 0 })
 	usage, err := s.disk.Usage("/")
 	must(t, err)
 	stranger, err := s.disk.Open("/stranger", vfs.Create)

@@ -39,7 +39,7 @@ func (c call) writeTxnMarkers(ctx context.Context, request *kmsg.WriteTxnMarkers
 }
 
 func (c call) writeMarkers(ctx context.Context, asked kmsg.WriteTxnMarkersRequestMarker, partitions []txn.Partition) []error {
-	if asked.ProducerID < 0 {
+	if asked.ProducerID < 0 || asked.ProducerEpoch < 0 {
 		return slices.Repeat([]error{errNoProducer}, len(partitions))
 	}
 	if c.warnings.Allow() {

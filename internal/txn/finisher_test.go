@@ -40,9 +40,10 @@ func TestFinisherBacksOffAndAFailingJobHoldsNoWorker(t *testing.T) {
 		var attempts atomic.Int64
 		var f *finisher
 		f = newFinisher(func(_ context.Context, j *job) bool {
-			if j.id == "0" {
+			switch j.id {
+			case "0":
 				attempts.Add(1)
-			} else if j.id == "healthy" {
+			case "healthy":
 				f.retire(j)
 			}
 			return j.id == "healthy"
