@@ -3,6 +3,7 @@ package interop
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -75,4 +76,16 @@ func TestToolsForOffsetsAndDisks(t *testing.T) {
 	requireContains(t, tool(t, "", "DeleteRecordsCommand", "--bootstrap-server", broker.Addr, "--offset-json-file", plan), "low_watermark: 7")
 	requireContains(t, remote(t, broker, "GetOffsetShell")("--topic orders --time earliest"), "orders:0:7\n")
 	requireContains(t, remote(t, broker, "LogDirsCommand")("--describe"), `"partition":"orders-0"`, broker.Dir)
+}
+
+// The tool writes each key about 20 times, and holds the last values that it wrote against those that it reads.
+func TestLogCompactionTester(t *testing.T) {
+	t.Parallel()
+	broker := rig.StartBroker(t, append([]string{"log.segment.bytes=1048576", "log.cleaner.min.cleanable.ratio=0.01"}, busyCleaner...)...)
+	output := remote(t, broker, "LogCompactionTester")("--messages 250000 --duplicates 20 --percent-deletes 10 --sleep 2")
+	requireContains(t, output, " 0 mismatches", "Data verification is completed")
+	// It is content with a broker that compacts nothing. The active segment, a fifth of the records at most, stays whole.
+	if !regexp.MustCompile(`\([5-9]\d[.,]\d% reduction\)`).MatchString(output) {
+		t.Errorf("less than half of the records were compacted away:\n%s", output)
+	}
 }

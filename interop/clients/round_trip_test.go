@@ -21,7 +21,7 @@ import (
 
 const (
 	partitions  = 3
-	tripTimeout = 3 * time.Minute
+	tripTimeout = 90 * time.Second
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }
