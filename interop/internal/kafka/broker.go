@@ -53,6 +53,8 @@ func (k Kafka) Broker(options Options) (*server.Server, error) {
 		"offsets.topic.replication.factor=1",
 		"transaction.state.log.replication.factor=1",
 		"transaction.state.log.min.isr=1",
+		"share.coordinator.state.topic.replication.factor=1",
+		"share.coordinator.state.topic.min.isr=1",
 	}, options.Settings...)
 	file := filepath.Join(options.WorkDir, "kafka.properties")
 	if err := os.WriteFile(file, []byte(strings.Join(settings, "\n")+"\n"), 0o644); err != nil {

@@ -1,0 +1,199 @@
+package suites
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cordwood/cordwood/internal/e2e/server"
+	"github.com/cordwood/cordwood/interop/internal/kafka"
+	"github.com/cordwood/cordwood/interop/internal/rig"
+)
+
+var (
+	full = flag.Bool("full", false, "give franz-go's pipelines their default size")
+	only = flag.String("only", "", "run only the top-level tests that match this expression, as SUITE/TEST")
+)
+
+const (
+	brokerAddr  = "127.0.0.1:9092"
+	testTimeout = 8 * time.Minute
+)
+
+// suite is one project's tests, with what they expect of their surroundings.
+type suite struct {
+	name        string
+	packages    []string
+	environment []string
+	settings    []string // The broker's.
+	apart       string   // Top-level tests that match get a process each. A package's others share one.
+	parallel    int      // How many tests run at once in a process.
+	lanes       int      // How many brokers share out the processes, which mostly wait.
+}
+
+func TestFranzGo(t *testing.T) {
+	t.Parallel()
+	environment := []string{"KGO_SEEDS=" + brokerAddr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none"}
+	if !*full {
+		environment = append(environment, "KGO_TEST_RECORDS=30000")
+	}
+	suite{
+		name:        "franz-go",
+		packages:    []string{"github.com/twmb/franz-go/pkg/kgo"},
+		environment: environment,
+		apart:       "(?i)ETL$", // In one process, the pipelines would wait for each other.
+		parallel:    8,
+		lanes:       3,
+	}.run(t)
+}
+
+func TestKafkaGo(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/segmentio/kafka-go"
+	suite{
+		name:        "kafka-go",
+		packages:    []string{module, module + "/compress", module + "/topics"},
+		environment: []string{"KAFKA_VERSION=" + kafka.Release, "KAFKA_SKIP_NETTEST=1"},
+		// The first two are in the suite's own set-up. The third is Kafka's default, on which tests rely
+		// to get two members into one generation.
+		settings: []string{
+			"advertised.listeners=PLAINTEXT://localhost:9092", "message.max.bytes=200000000", "group.initial.rebalance.delay.ms=3000",
+		},
+		apart:    "^Test", // Some panic when they fail.
+		parallel: 3,       // Some allow a request only a second.
+		lanes:    4,
+	}.run(t)
+}
+
+// job is the top-level tests that run in one process.
+type job struct {
+	binary, dir string
+	tests       []string
+}
+
+func (s suite) run(t *testing.T) {
+	exceptions := readExceptions(t, filepath.Join("testdata", s.name+".txt"))
+	jobs := s.compile(t)
+	queue, tests := make(chan job, len(jobs)), []string{}
+	for _, job := range jobs {
+		queue <- job
+		tests = append(tests, job.tests...)
+	}
+	close(queue)
+	if unknown := len(exceptions) - len(exceptions.under(tests)); unknown > 0 && *only == "" {
+		t.Errorf("%d of the listed tests are not in the suite", unknown)
+	}
+	if *rig.Reference {
+		s.lanes = 1 // Several JVMs starve each other of the processor, and the tests have timeouts.
+	}
+	var (
+		lanes sync.WaitGroup
+		mutex sync.Mutex
+		tally = map[outcome]int{}
+	)
+	for lane := range min(s.lanes, len(jobs)) {
+		lanes.Go(func() {
+			t.Run(fmt.Sprint("lane-", lane), func(t *testing.T) {
+				broker := s.startIsolatedBroker(t)
+				for job := range queue {
+					outcomes := s.check(t, job, exceptions.under(job.tests))
+					if !broker.Running() {
+						t.Fatalf("the broker ended during %v", job.tests)
+					}
+					mutex.Lock()
+					for _, outcome := range outcomes {
+						tally[outcome]++
+					}
+					mutex.Unlock()
+				}
+			})
+		})
+	}
+	lanes.Wait()
+	t.Logf("%d top-level tests; with their subtests: %v", len(tests), tally)
+}
+
+// check runs a job, and holds its outcomes against the exceptions that concern it.
+func (s suite) check(t *testing.T, job job, listed exceptions) map[string]outcome {
+	began := time.Now()
+	output, err := s.execute(t, job, listed.omitted())
+	if took := time.Since(began); took > 5*time.Second {
+		t.Logf("the process that begins with %s took %.0f s", job.tests[0], took.Seconds())
+	}
+	outcomes := parseOutcomes(job.tests, output)
+	faults := listed.check(outcomes, *rig.Reference)
+	if err != nil && !slices.Contains(slices.Collect(maps.Values(outcomes)), fail) {
+		faults = append(faults, fmt.Sprintf("the process of %s failed outside its tests: %v", job.tests[0], err))
+	}
+	if len(faults) > 0 {
+		t.Errorf("%s\n%s", strings.Join(faults, "\n"), abridge(output))
+	}
+	return outcomes
+}
+
+// compile builds the suite, which may fetch modules, and lists its tests.
+func (s suite) compile(t *testing.T) (jobs []job) {
+	wanted, err := regexp.Compile(*only)
+	rig.Check(t, err)
+	output := func(name string, arguments ...string) string {
+		var stderr strings.Builder
+		command := exec.CommandContext(t.Context(), name, arguments...)
+		command.Stderr = &stderr
+		stdout, err := command.Output()
+		if err != nil {
+			t.Fatalf("%s: %v\n%s", command, err, &stderr)
+		}
+		return strings.TrimSpace(string(stdout))
+	}
+	for _, path := range s.packages {
+		binary := filepath.Join(t.TempDir(), "suite.test")
+		output("go", "test", "-c", "-vet=off", "-ldflags=-w", "-o", binary, path)
+		dir := output("go", "list", "-f", "{{.Dir}}", path)
+		shared := job{binary: binary, dir: dir}
+		for test := range strings.FieldsSeq(output(binary, "-test.list", "^Test")) {
+			switch {
+			case !wanted.MatchString(s.name + "/" + test):
+			case regexp.MustCompile(s.apart).MatchString(test):
+				jobs = append(jobs, job{binary: binary, dir: dir, tests: []string{test}})
+			default:
+				shared.tests = append(shared.tests, test)
+			}
+		}
+		if len(shared.tests) > 0 {
+			jobs = append(jobs, shared)
+		}
+	}
+	return jobs
+}
+
+// startIsolatedBroker takes the calling goroutine off the network, and starts a broker there on brokerAddr.
+func (s suite) startIsolatedBroker(t *testing.T) *server.Server {
+	broker := rig.NewBroker(t, brokerAddr, s.settings...) // This may still fetch modules or jars.
+	rig.Check(t, leaveNetwork())
+	rig.Check(t, broker.Start())
+	rig.Check(t, broker.CreateTopic("left-over", 1, nil)) // A test of kafka-go expects what earlier ones leave behind.
+	return broker
+}
+
+func (s suite) execute(t *testing.T, job job, omitted []string) (string, error) {
+	requireOnlyLoopback(t)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout+time.Minute)
+	defer cancel()
+	command := exec.CommandContext(ctx, job.binary, "-test.v", fmt.Sprint("-test.parallel=", s.parallel), "-test.timeout="+testTimeout.String(),
+		"-test.run=^("+strings.Join(job.tests, "|")+")$", "-test.skip="+strings.Join(omitted, "|"))
+	// Go's own resolver cannot ask a daemon outside the namespace, as the C library's might.
+	command.Env = append([]string{"GODEBUG=netdns=go", "TMPDIR=" + t.TempDir()}, s.environment...)
+	command.Dir, command.SysProcAttr = job.dir, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	output, err := command.CombinedOutput()
+	return string(output), err
+}
