@@ -3,49 +3,37 @@
 package main
 
 import (
-	"strings"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/cordwood/cordwood/internal/e2e/server"
 )
 
-func TestRatiosAreOfMediansAndShowWhereKafkaWins(t *testing.T) {
-	var results table
-	for _, sample := range []float64{300, 100, 2000} {
-		results.add(higher("rate"), cordwoodDefault, sample)
-	}
-	results.add(higher("rate"), kafkaFlush, 4)
-	results.add(lower("delay"), cordwoodDefault, 400)
-	results.add(lower("delay"), kafkaDefault, 200)
-	got := strings.Join(strings.Fields(results.String()), " ")
-	for _, want := range []string{"| rate | 300 (100-2000) | | | 4.00 |", "| rate | 75.0 | | |", "| delay | | 0.500 | |"} {
-		if !strings.Contains(got, want) {
-			t.Errorf("%q is missing from:\n%s", want, &results)
-		}
-	}
-}
-
 // Each load checks every reply and the end offsets, so one short round shows that it still works.
 func TestEveryLoadRunsOnCordwood(t *testing.T) {
-	b := &bench{options: options{roundGiB: 0.01}, ctx: t.Context(), work: t.TempDir()}
+	b := &bench{ctx: t.Context(), work: t.TempDir(), results: results{{}}, options: options{
+		loads: slices.DeleteFunc(slices.Concat(coreLoads, extraLoads, growthLoads), func(name string) bool { return name == "tools" }),
+		alone: true, rounds: 1, duration: 50 * time.Millisecond, roundGiB: 0.01, growth: 0.01, out: filepath.Join(t.TempDir(), "out.json"),
+	}}
 	var err error
 	if b.binary, err = server.Build(b.work); err != nil {
 		t.Fatal(err)
 	}
-	err = b.withBroker(cordwoodDefault, promptRemoval, func(broker *server.Server) error {
-		if err := broker.Start(); err != nil {
-			return err
+	err = b.measureTraffic()
+	b.measureGrowth()
+	if err != nil || len(b.failures) > 0 {
+		t.Fatal(err, b.failures)
+	}
+	for _, name := range b.loads {
+		if len(b.results[0].load(name).Rows) == 0 {
+			t.Errorf("%s measured nothing", name)
 		}
-		for _, l := range loads {
-			o, err := b.round(l, broker, cordwoodDefault, 50*time.Millisecond, b.ctx.Err)
-			if err != nil || o.valueBytes == 0 && len(o.latencies) == 0 {
-				t.Errorf("%s measured nothing: %v", l.name, err)
-			}
+	}
+	for name := range goals {
+		if !slices.ContainsFunc(b.results.table(), func(r row) bool { return r.Name == name }) {
+			t.Errorf("there is a goal for %q, but no such row", name)
 		}
-		return nil
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
 }

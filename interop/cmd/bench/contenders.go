@@ -42,6 +42,19 @@ func (c contender) String() string {
 	return [...]string{"Cordwood", "Kafka", "Cordwood page-cache", "Kafka flush.messages=1"}[c]
 }
 
+// MarshalText names the contender in the JSON file.
+func (c contender) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText undoes MarshalText.
+func (c *contender) UnmarshalText(name []byte) error {
+	i := slices.IndexFunc(everyone, func(c contender) bool { return c.String() == string(name) })
+	if i < 0 {
+		return fmt.Errorf("there is no contender %q", name)
+	}
+	*c = everyone[i]
+	return nil
+}
+
 // product returns the contender with the same broker and default settings.
 func (c contender) product() contender {
 	if c == cordwoodDefault || c == cordwoodPageCache {
@@ -86,6 +99,16 @@ func (b *bench) withBroker(c contender, settings []string, use func(*server.Serv
 	return use(broker)
 }
 
+// withCordwood lends a new Cordwood that is running.
+func (b *bench) withCordwood(use func(*server.Server) error) error {
+	return b.withBroker(cordwoodDefault, promptRemoval, func(broker *server.Server) error {
+		if err := broker.Start(); err != nil {
+			return err
+		}
+		return use(broker)
+	})
+}
+
 // topic is where one round takes place.
 type topic struct {
 	broker     *server.Server
@@ -94,9 +117,13 @@ type topic struct {
 }
 
 func (b *bench) newTopic(broker *server.Server, c contender, partitions int32) (topic, error) {
+	return b.newTopicWith(broker, partitions, topicSettings[c])
+}
+
+func (b *bench) newTopicWith(broker *server.Server, partitions int32, settings map[string]string) (topic, error) {
 	b.topics++
 	t := topic{broker, fmt.Sprintf("round%04d", b.topics), partitions}
-	return t, broker.CreateTopic(t.name, partitions, topicSettings[c])
+	return t, broker.CreateTopic(t.name, partitions, settings)
 }
 
 // remove deletes the topic and waits until its files are gone.

@@ -14,12 +14,13 @@ import (
 )
 
 const (
-	latencyValueBytes = 200
-	untimedRecords    = 100
+	untimedRecords = 100
 	// parkingTime lets a Fetch reach the broker and begin to wait before the record is sent.
 	parkingTime = 200 * time.Microsecond
 	fetchWait   = 30 * time.Second
 )
+
+var single = shape{records: 1, valueBytes: 200}
 
 // relay passes one record at a time from a producer to a consumer.
 type relay struct {
@@ -31,13 +32,13 @@ type relay struct {
 }
 
 func prepareLatency(t topic, _ int64) (trial, error) {
-	pair, err := dialLanes(t.broker.Addr, 2, func(int) [][]byte { return nil })
+	pair, err := dialLanes(t.broker.Addr, 2, noFrames)
 	if err != nil {
 		return nil, err
 	}
 	r := &relay{
 		topic: t.name, lanes: pair, producer: pair[0].conn, consumer: pair[1].conn,
-		frame: client.Encode(client.ProduceRequest(client.Part{Topic: t.name, Batch: randomBatch(1, latencyValueBytes)})),
+		frame: client.Encode(client.ProduceRequest(client.Part{Topic: t.name, Batch: single.batch()})),
 	}
 	for i := 0; i < untimedRecords && err == nil; i++ {
 		_, err = r.pass()
@@ -45,12 +46,14 @@ func prepareLatency(t topic, _ int64) (trial, error) {
 	return r, err
 }
 
+// pause sleeps more exactly than the runtime's timers, which round up to a millisecond. A signal shortens it.
+func pause(d time.Duration) { _ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) }
+
 func (r *relay) pass() (time.Duration, error) {
 	if err := r.consumer.Send(client.Encode(client.FetchRequest(r.topic, map[int32]int64{0: r.offset}, fetchWait))); err != nil {
 		return 0, err
 	}
-	// The runtime's timers would round this up to a millisecond. A signal only shortens the pause.
-	_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(parkingTime))), nil)
+	pause(parkingTime)
 	began := time.Now()
 	if err := r.producer.Send(r.frame); err != nil {
 		return 0, err

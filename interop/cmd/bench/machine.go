@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -27,6 +28,10 @@ const (
 )
 
 var fileSystems = map[int64]string{unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "XFS", unix.BTRFS_SUPER_MAGIC: "Btrfs"}
+
+func fileSystem(stat unix.Statfs_t) string {
+	return cmp.Or(fileSystems[stat.Type], fmt.Sprintf("file system type %#x", stat.Type))
+}
 
 func (b *bench) checkDisk() error {
 	var stat unix.Statfs_t
@@ -105,16 +110,12 @@ func (b *bench) describeMachine() (string, error) {
 	if model := regexp.MustCompile(`model name\s*: (.*)`).FindSubmatch(cpuInfo); model != nil {
 		processor = string(model[1])
 	}
-	fileSystem, known := fileSystems[stat.Type]
-	if !known {
-		fileSystem = fmt.Sprintf("file system type %#x", stat.Type)
-	}
 	sizeBytes := b.lightBytes()
 	diskRate, syncedWrite, diskErr := measureDisk(filepath.Join(b.work, "probe"), sizeBytes)
 	loopbackRate, loopbackErr := measureLoopback(sizeBytes)
 	return fmt.Sprintf("%d cores of %s, %.0f GiB, Linux %s, %s, %s.\n"+
 		"Limits: %.0f MiB/s written and synced, %v for one synced 4 KiB overwrite, %.0f MiB/s over one loopback connection.",
-		runtime.NumCPU(), processor, float64(memoryBytes(system))/gibibyte, unix.ByteSliceToString(name.Release[:]), fileSystem,
+		runtime.NumCPU(), processor, float64(memoryBytes(system))/gibibyte, unix.ByteSliceToString(name.Release[:]), fileSystem(stat),
 		runtime.Version(), diskRate, syncedWrite.Round(time.Microsecond), loopbackRate), errors.Join(diskErr, loopbackErr)
 }
 

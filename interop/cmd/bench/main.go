@@ -1,33 +1,11 @@
 //go:build linux
 
-// Bench measures Cordwood and Apache Kafka side by side and prints a Markdown table.
+// Bench measures Cordwood and Apache Kafka side by side, and prints Markdown tables with a verdict on each goal.
 //
-//	go -C interop run ./cmd/bench [-loads small,latency] [-rounds 5] [-dir /mnt/disk]
+//	go -C interop run ./cmd/bench [-loads small,latency] [-rounds 5] [-dir /mnt/disk] [-out run.json]
+//	go -C interop run ./cmd/bench -chart chart.svg -merge run.json rerun.json
 //
-// Both brokers get the same disk, the same client and the same prebuilt requests: acks=all, five in
-// flight on each connection, random values, every reply checked. Rates count only the bytes of values.
-// Kafka has the heap and collector of its own start script, and both brokers their default settings,
-// except that between rounds a deleted topic is removed at once.
-//
-// The brokers take turns, and the order rotates from round to round. Each runs a load before it is
-// timed on it, Kafka until its JIT compiler takes under 5% of its CPU; the table shows that share for the
-// timed rounds. Each round has a new topic.
-//
-// Before the clock starts, every partition has been
-// written to, both brokers are idle, the file system is synced, and memory is touched and freed, because
-// on a virtual machine the first use of a page can cost ten times the write into it.
-//
-// The loads:
-//
-//	start    launch to the first answer on an empty directory, without Kafka's format step; memory 5 s later
-//	small    8 connections; a request has 10 x 100 B for each of 10 of 100 partitions
-//	wide     8 connections; a request has 4 x 1 KiB for each of 50 of 1,000 partitions
-//	stream   2 connections; a request has 250 x 1 KiB for the one partition
-//	fetch    2 connections read a stream back from the page cache, 1 MiB at a time
-//	latency  one 200 B record at a time, from the producer's send to a waiting consumer
-//	restart  SIGKILL after the wide load; launch until every partition has served its last record
-//
-// For restart, Kafka waits only 2 s for its old registration to lapse, and the page cache stays warm.
+// docs/performance.md describes the loads and the method.
 package main
 
 import (
@@ -38,12 +16,14 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/cordwood/cordwood/internal/e2e/loopdisk"
 	"github.com/cordwood/cordwood/internal/e2e/server"
 	"github.com/cordwood/cordwood/interop/internal/kafka"
 )
@@ -53,26 +33,37 @@ const (
 	gibibyte = 1 << 30
 )
 
-var allLoads = []string{"start", "small", "wide", "stream", "fetch", "latency", "restart"}
+var (
+	// coreLoads are those that have goals against Kafka.
+	coreLoads   = []string{"small", "wide", "stream", "fetch", "latency"}
+	extraLoads  = []string{"lz4", "zstd", "idempotent", "transactions", "commits", "tailing", "tools"}
+	growthLoads = []string{"partitions", "connections", "groups", "quiet"}
+	allLoads    = slices.Concat([]string{"start"}, coreLoads, extraLoads, []string{"interference"}, growthLoads, []string{"restart"})
+	loadSets    = map[string][]string{"all": allLoads, "core": coreLoads, "extra": extraLoads, "growth": growthLoads}
+)
 
 type options struct {
-	loads                []string
+	loads, loops         []string
 	dir, binary          string
-	alone                bool
+	out, chart, profiles string
+	alone, merge         bool
 	settings             []string
 	rounds               int
 	duration, warmUp     time.Duration
 	roundGiB, restartGiB float64
+	growth               float64
 }
 
 // bench is one run of the program.
 type bench struct {
 	options
-	ctx    context.Context
-	work   string
-	apache kafka.Kafka
-	topics int // How many have been made.
-	table  table
+	ctx      context.Context
+	work     string
+	apache   kafka.Kafka
+	topics   int // How many have been made.
+	results  results
+	load     string // The one that samples are for.
+	failures []error
 }
 
 func main() {
@@ -84,16 +75,27 @@ func main() {
 	}
 	// The client shares the cores with the broker, so it should spend little on garbage.
 	debug.SetGCPercent(400)
-	if err := run(o); err != nil {
+	if o.merge {
+		err = o.mergeFiles(flag.Args())
+	} else {
+		err = run(o)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
 func parseFlags() (o options, err error) {
-	loads := flag.String("loads", strings.Join(allLoads, ","), "the loads to run")
+	loads := flag.String("loads", "all", fmt.Sprintf("the loads to run: all, start, core (%s),\nextra (%s),\ninterference, growth (%s), restart",
+		strings.Join(coreLoads, ", "), strings.Join(extraLoads, ", "), strings.Join(growthLoads, ", ")))
+	loops := flag.String("loop", "", "run interference on loop images of these `kinds`, ext4 or xfs, made in -dir; needs root")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.binary, "broker", "", "measure this Cordwood `binary` instead of building one")
+	flag.StringVar(&o.out, "out", "", "write every sample to this JSON `file`, after each load (default: a new temporary file)")
+	flag.StringVar(&o.chart, "chart", "", "draw the ratios in this SVG `file`")
+	flag.StringVar(&o.profiles, "profile", "", "have perf record Cordwood's timed rounds in this `directory`, which slows them")
+	flag.BoolVar(&o.merge, "merge", false, "measure nothing, and report on the JSON files that follow the flags; the last to have a load counts")
 	flag.BoolVar(&o.alone, "alone", false, "leave Kafka out, for tuning")
 	flag.Func("set", "give Cordwood a `key=value`, for tuning", func(setting string) error {
 		o.settings = append(o.settings, setting)
@@ -101,26 +103,52 @@ func parseFlags() (o options, err error) {
 	})
 	flag.IntVar(&o.rounds, "rounds", 3, "how often to take each measurement")
 	flag.DurationVar(&o.duration, "duration", 3*time.Second, "the length of a round")
-	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second, "the longest that Kafka runs a load untimed, while its JIT compiler is busy")
+	flag.DurationVar(&o.warmUp, "warm-up", 90*time.Second,
+		"the longest that Kafka runs a load untimed, while its JIT compiler is busy; an extra load that follows another gets a quarter")
 	flag.Float64Var(&o.roundGiB, "round-gib", 4, "end a round early once it has written this much")
 	flag.Float64Var(&o.restartGiB, "restart-gib", 8, "restart with this much stored, and with a tenth of it")
+	flag.Float64Var(&o.growth, "growth", 1, "multiply the counts of the growth loads by this")
 	flag.Parse()
-	o.loads = strings.Split(*loads, ",")
-	for _, name := range o.loads {
-		if !slices.Contains(allLoads, name) {
-			return o, fmt.Errorf("there is no load %q; choose from %s", name, strings.Join(allLoads, ", "))
-		}
+	if o.loads, err = parseLoads(*loads); err != nil {
+		return o, err
 	}
+	o.loops = strings.FieldsFunc(*loops, func(r rune) bool { return r == ',' })
 	switch {
-	case flag.NArg() > 0:
+	case o.merge && flag.NArg() == 0:
+		return o, errors.New("-merge needs the files that -out wrote, after the flags")
+	case !o.merge && flag.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q; choose loads with -loads", flag.Arg(0))
-	case o.rounds < 1 || o.duration <= 0 || o.roundGiB < 0.01 || o.restartGiB < 0.01:
-		return o, errors.New("-rounds and -duration must be positive, and sizes at least 0.01 GiB")
+	case o.rounds < 1 || o.duration <= 0 || o.roundGiB < 0.01 || o.restartGiB < 0.01 || o.growth < 0.01:
+		return o, errors.New("-rounds and -duration must be positive, and sizes and -growth at least 0.01")
+	case slices.ContainsFunc(o.loops, func(kind string) bool { return !slices.Contains(loopdisk.Kinds, kind) }):
+		return o, fmt.Errorf("-loop takes %s", strings.Join(loopdisk.Kinds, " and "))
+	case len(o.loops) > 0 && os.Geteuid() != 0:
+		return o, errors.New("-loop needs root; or give -dir a directory on each file system in turn")
 	}
 	return o, nil
 }
 
+func parseLoads(list string) (loads []string, err error) {
+	for name := range strings.SplitSeq(list, ",") {
+		set, isSet := loadSets[name]
+		switch {
+		case isSet:
+			loads = append(loads, set...)
+		case slices.Contains(allLoads, name):
+			loads = append(loads, name)
+		default:
+			return nil, fmt.Errorf("there is no load %q; choose from all, core, extra, growth, %s", name, strings.Join(allLoads, ", "))
+		}
+	}
+	return loads, nil
+}
+
 func run(o options) (err error) {
+	if len(o.loops) > 0 {
+		if err := loopdisk.Isolate(); err != nil {
+			return err
+		}
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	b := &bench{options: o, ctx: ctx}
@@ -128,7 +156,23 @@ func run(o options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(b.work)) }()
-	if err := b.checkDisk(); err != nil {
+	if b.out == "" {
+		b.out = filepath.Join(os.TempDir(), filepath.Base(b.work)+".json")
+	}
+	if err := b.prepare(); err != nil {
+		return err
+	}
+	b.attempt("start", b.measureStart)
+	err = b.measureTraffic()
+	b.measureInterference()
+	b.measureGrowth()
+	b.attempt("restart", b.measureRestart)
+	log.Printf("the samples are in %s", b.out)
+	return errors.Join(err, errors.Join(b.failures...), b.publish(b.results))
+}
+
+func (b *bench) prepare() (err error) {
+	if err := errors.Join(b.checkDisk(), b.prepareProfiles()); err != nil {
 		return err
 	}
 	if !b.alone {
@@ -141,25 +185,73 @@ func run(o options) (err error) {
 			return err
 		}
 	}
+	if b.binary, err = filepath.Abs(b.binary); err != nil {
+		return err
+	}
 	machine, err := b.describeMachine()
 	if err != nil {
 		return err
 	}
+	method := fmt.Sprintf("Kafka %s. Medians (lowest-highest) of %d rounds of %v or %g GiB, after up to %v of warm-up.",
+		kafka.Release, b.rounds, b.duration, b.roundGiB, b.warmUp)
 	if len(b.settings) > 0 {
-		machine += "\nCordwood has " + strings.Join(b.settings, ", ") + "."
+		method += " Cordwood has " + strings.Join(b.settings, ", ") + "."
 	}
+	if b.profiles != "" {
+		method += " Cordwood was slowed by a profiler."
+	}
+	b.results = results{{Began: time.Now(), Machine: machine, Method: method}}
+	return b.results.save(b.out)
+}
+
+// attempt measures a load if it is wanted. One that fails does not keep the others from running.
+func (b *bench) attempt(load string, measure func() error) {
+	if kind, _, _ := strings.Cut(load, " "); !b.wants(kind) || b.ctx.Err() != nil {
+		return
+	}
+	b.load = load
 	began := time.Now()
-	// What was measured before a failure is still printed.
-	defer func() {
-		fmt.Printf("%s\nKafka %s. Medians (lowest-highest) of %d rounds of %v or %g GiB, after up to %v of warm-up. The run took %v.\n\n%s",
-			machine, kafka.Release, b.rounds, b.duration, b.roundGiB, b.warmUp, time.Since(began).Round(time.Second), &b.table)
-	}()
-	for _, part := range []func() error{b.measureStart, b.measureTraffic, b.measureRestart} {
-		if err := part(); err != nil {
+	err := measure()
+	b.results[0].end(load, time.Since(began), err)
+	log.Printf("%s took %v", load, time.Since(began).Round(time.Second))
+	if err = errors.Join(err, b.results.save(b.out)); err != nil {
+		log.Printf("%s FAILED: %v", load, err)
+		b.failures = append(b.failures, fmt.Errorf("%s: %w", load, err))
+	}
+}
+
+func (b *bench) record(m metric, c contender, sample float64) {
+	log.Printf("%s: %v %s", m.Name, c, figure(sample))
+	b.results[0].add(b.load, m, c, sample)
+}
+
+func (o options) mergeFiles(paths []string) error {
+	var all results
+	for _, path := range paths {
+		more, err := readResults(path)
+		if err != nil {
+			return err
+		}
+		all = all.merge(more)
+	}
+	if o.out != "" {
+		if err := all.save(o.out); err != nil {
 			return err
 		}
 	}
-	return nil
+	return o.publish(all)
+}
+
+func (o options) publish(r results) error {
+	fmt.Print(r)
+	if o.chart == "" {
+		return nil
+	}
+	svg, err := r.table().chart()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(o.chart, []byte(svg), 0o644)
 }
 
 func (b *bench) wants(load string) bool { return slices.Contains(b.loads, load) }

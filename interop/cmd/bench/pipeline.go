@@ -3,6 +3,10 @@
 package main
 
 import (
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
@@ -15,6 +19,17 @@ type lane struct {
 	conn           *client.Conn
 	frames         [][]byte
 	sent, received int
+	// stamp, if it is set, changes the frame of the given index just before it is sent.
+	stamp func(frame int)
+}
+
+func (l *lane) send() error {
+	frame := l.sent % len(l.frames)
+	if l.stamp != nil {
+		l.stamp(frame)
+	}
+	l.sent++
+	return l.conn.Send(l.frames[frame])
 }
 
 type lanes []*lane
@@ -44,8 +59,8 @@ func (all lanes) pump(more func(*lane) bool, receive func(conn *client.Conn, fra
 	for _, l := range all {
 		group.Go(func() error {
 			for {
-				for ; l.sent-l.received < inFlight && more(l); l.sent++ {
-					if err := l.conn.Send(l.frames[l.sent%len(l.frames)]); err != nil {
+				for l.sent-l.received < inFlight && more(l) {
+					if err := l.send(); err != nil {
 						return err
 					}
 				}
@@ -61,3 +76,42 @@ func (all lanes) pump(more func(*lane) bool, receive func(conn *client.Conn, fra
 	}
 	return group.Wait()
 }
+
+// repeat has several workers each take one step after another until the time is up, and counts the steps.
+func repeat(workers int, duration time.Duration, step func(worker int) error) (outcome, error) {
+	var (
+		group errgroup.Group
+		steps atomic.Int64
+	)
+	deadline := time.Now().Add(duration)
+	for worker := range workers {
+		group.Go(func() error {
+			for first := true; first || time.Now().Before(deadline); first = false {
+				if err := step(worker); err != nil {
+					return err
+				}
+				steps.Add(1)
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return outcome{operations: steps.Load()}, err
+}
+
+// ownRequest and ownResponse keep the version that they were built with, in place of the bare client's.
+type (
+	ownRequest  struct{ kmsg.Request }
+	ownResponse struct{ kmsg.Response }
+)
+
+func (ownRequest) SetVersion(int16)  {}
+func (ownResponse) SetVersion(int16) {}
+
+// call sends a request that has a version of its own, and waits for the reply.
+func call[Response kmsg.Response](conn *client.Conn, request kmsg.Request) (Response, error) {
+	response := request.ResponseKind()
+	return response.(Response), conn.Call(ownRequest{request}, ownResponse{response})
+}
+
+func noFrames(int) [][]byte { return nil }

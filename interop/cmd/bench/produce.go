@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
@@ -22,6 +23,8 @@ type shape struct {
 	batches             int // In a request, each for another partition.
 	records, valueBytes int // In a batch, and in a record.
 	framesPerConnection int // A multiple of the requests that it takes to reach every partition.
+	// codec, if it is set, also makes the values text that it can compress.
+	codec kgo.CompressionCodecType
 }
 
 var (
@@ -30,20 +33,42 @@ var (
 	stream = shape{connections: 2, partitions: 1, batches: 1, records: 250, valueBytes: 1024, framesPerConnection: 8}
 )
 
+func compressed(codec kgo.CompressionCodecType) shape {
+	return shape{connections: 4, partitions: 16, batches: 4, records: 64, valueBytes: 1024, framesPerConnection: 16, codec: codec}
+}
+
 func (s shape) requestBytes() int64 { return int64(s.batches * s.records * s.valueBytes) }
 
-func randomBatch(records, valueBytes int) []byte {
-	batch := client.Batch{Records: make([]kmsg.Record, records)}
+func randomValue(sizeBytes int) []byte {
+	value := make([]byte, sizeBytes)
+	rand.Read(value)
+	return value
+}
+
+// textValue resembles events in JSON, which shrink three to six times.
+func textValue(sizeBytes int) (value []byte) {
+	for len(value) < sizeBytes {
+		value = fmt.Appendf(value, `{"user":%d,"action":%q,"path":"/catalogue/items/%d","status":200,"elapsed_ms":%d}`, mathrand.N(1000000),
+			[]string{"view", "search", "add_to_basket", "order"}[mathrand.N(4)], mathrand.N(10000), mathrand.N(500))
+	}
+	return value[:sizeBytes]
+}
+
+func (s shape) batch() []byte {
+	value := randomValue
+	if s.codec != kgo.CodecNone {
+		value = textValue
+	}
+	batch := client.Batch{Records: make([]kmsg.Record, s.records), Codec: s.codec}
 	for i := range batch.Records {
-		batch.Records[i].Value = make([]byte, valueBytes)
-		rand.Read(batch.Records[i].Value)
+		batch.Records[i].Value = value(s.valueBytes)
 	}
 	return batch.Encode()
 }
 
-// frames deals out the partitions in shuffled passes. The order depends only on the connection, so it is
+// deal gives out the partitions in shuffled passes. The order depends only on the connection, so it is
 // the same for every broker.
-func (s shape) frames(topic string, connection int) (frames [][]byte) {
+func (s shape) deal(topic string, connection int) (requests []*kmsg.ProduceRequest) {
 	random := mathrand.New(mathrand.NewPCG(uint64(connection), 0))
 	var deck []int
 	for range s.framesPerConnection {
@@ -52,9 +77,16 @@ func (s shape) frames(topic string, connection int) (frames [][]byte) {
 		}
 		parts := make([]client.Part, s.batches)
 		for i := range parts {
-			parts[i] = client.Part{Topic: topic, Partition: int32(deck[i]), Batch: randomBatch(s.records, s.valueBytes)}
+			parts[i] = client.Part{Topic: topic, Partition: int32(deck[i]), Batch: s.batch()}
 		}
-		frames, deck = append(frames, client.Encode(client.ProduceRequest(parts...))), deck[s.batches:]
+		requests, deck = append(requests, client.ProduceRequest(parts...)), deck[s.batches:]
+	}
+	return requests
+}
+
+func (s shape) frames(topic string, connection int) (frames [][]byte) {
+	for _, request := range s.deal(topic, connection) {
+		frames = append(frames, client.Encode(request))
 	}
 	return frames
 }
@@ -74,8 +106,10 @@ func (s shape) connect(t topic, maxBytes int64) (p *producers, err error) {
 	if p.lanes, err = dialLanes(t.broker.Addr, s.connections, func(i int) [][]byte { return s.frames(t.name, i) }); err != nil {
 		return nil, err
 	}
-	return p, p.lanes[:1].pump(func(l *lane) bool { return l.sent < len(l.frames) }, p.receive)
+	return p, p.lanes[:1].pump(firstPass, p.receive)
 }
+
+func firstPass(l *lane) bool { return l.sent < len(l.frames) }
 
 func (s shape) prepare(t topic, maxBytes int64) (trial, error) { return s.connect(t, maxBytes) }
 
@@ -84,17 +118,26 @@ func (p *producers) receive(conn *client.Conn, _ int) error {
 	if err := conn.Receive(&response); err != nil {
 		return err
 	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != p.batches {
-		return fmt.Errorf("a Produce reply does not answer for %d partitions of one topic", p.batches)
+	if err := checkProduced(&response, p.batches); err != nil {
+		return err
+	}
+	p.requests.Add(1)
+	return nil
+}
+
+func checkProduced(response *kmsg.ProduceResponse, batches int) error {
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != batches {
+		return fmt.Errorf("a Produce reply does not answer for %d partitions of one topic", batches)
 	}
 	for _, answer := range response.Topics[0].Partitions {
 		if answer.ErrorCode != 0 {
 			return fmt.Errorf("produce to partition %d: %w", answer.Partition, kerr.ErrorForCode(answer.ErrorCode))
 		}
 	}
-	p.requests.Add(1)
 	return nil
 }
+
+func (p *producers) writtenRecords() int64 { return p.requests.Load() * int64(p.batches*p.records) }
 
 func (p *producers) writtenBytes() int64 { return p.requests.Load() * p.requestBytes() }
 
@@ -112,11 +155,7 @@ func (p *producers) run(duration time.Duration) (outcome, error) {
 // ends returns the partitions' end offsets, which must add up to what was acknowledged.
 func (p *producers) ends() ([]int64, error) {
 	ends, err := p.topic.broker.AwaitTopic(p.topic.name, p.partitions)
-	var stored int64
-	for _, end := range ends {
-		stored += end
-	}
-	if acknowledged := p.requests.Load() * int64(p.batches*p.records); err == nil && stored != acknowledged {
+	if stored, acknowledged := sum(ends), p.writtenRecords(); err == nil && stored != acknowledged {
 		err = fmt.Errorf("%d records were acknowledged, but the topic holds %d", acknowledged, stored)
 	}
 	return ends, err
@@ -126,4 +165,11 @@ func (p *producers) finish() error {
 	p.lanes.close()
 	_, err := p.ends()
 	return err
+}
+
+func sum(offsets []int64) (total int64) {
+	for _, offset := range offsets {
+		total += offset
+	}
+	return total
 }

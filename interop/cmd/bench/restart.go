@@ -19,11 +19,9 @@ const (
 )
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
 func (b *bench) measureStart() error {
-	if !b.wants("start") {
-		return nil
-	}
 	return b.inTurn(defaults, func(c contender, _ int) error {
 		return b.withBroker(c, nil, func(broker *server.Server) error {
 			if err := b.settle(b.lightBytes()); err != nil {
@@ -33,11 +31,11 @@ func (b *bench) measureStart() error {
 			if err := broker.Start(); err != nil {
 				return err
 			}
-			b.table.add(lower("first start, ms"), c, milliseconds(time.Since(began)))
+			b.record(lower("first start, ms"), c, milliseconds(time.Since(began)))
 			time.Sleep(idleTime)
 			resident, _, err := broker.Resident()
 			if err == nil {
-				b.table.add(lower("idle resident memory, MiB"), c, float64(resident)/mebibyte)
+				b.record(lower("idle resident memory, MiB"), c, float64(resident)/mebibyte)
 			}
 			return err
 		})
@@ -47,9 +45,6 @@ func (b *bench) measureStart() error {
 // measureRestart gives each round a new directory, since a second kill straight after a recovery would
 // leave Cordwood nothing to replay.
 func (b *bench) measureRestart() error {
-	if !b.wants("restart") {
-		return nil
-	}
 	return b.inTurn(defaults, func(c contender, round int) error {
 		settings := [contenders][]string{kafkaDefault: kafka.QuickRejoin}
 		return b.withBroker(c, settings[c], func(broker *server.Server) error {
@@ -74,7 +69,7 @@ func (b *bench) measureRestart() error {
 				if err != nil {
 					return err
 				}
-				b.table.add(lower(fmt.Sprintf("restart with %.3g GiB in 1,000 partitions, ms", sizeGiB)), c, milliseconds(took))
+				b.record(lower(fmt.Sprintf("restart with %.3g GiB in 1,000 partitions, ms", sizeGiB)), c, milliseconds(took))
 				requests = p.requests.Load()
 			}
 			return nil

@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"log"
 	"math"
 	"slices"
 	"strconv"
@@ -12,36 +11,19 @@ import (
 	"unicode/utf8"
 )
 
-// metric is what a row measures.
-type metric struct {
-	name           string
-	higherIsBetter bool
-}
+// comparison is a column of ratios: how many times better one of ours is than one of Kafka's.
+type comparison struct{ ours, theirs contender }
 
-func higher(name string) metric { return metric{name, true} }
-func lower(name string) metric  { return metric{name, false} }
+var (
+	bothSync    = comparison{cordwoodDefault, kafkaFlush}
+	bothDefault = comparison{cordwoodDefault, kafkaDefault}
+	neitherSync = comparison{cordwoodPageCache, kafkaDefault}
+	comparisons = []comparison{bothSync, bothDefault, neitherSync}
+)
 
-// comparisons are the columns of ratios. The first of a pair is better if its ratio is above 1.
-var comparisons = [][2]contender{{cordwoodDefault, kafkaFlush}, {cordwoodDefault, kafkaDefault}, {cordwoodPageCache, kafkaDefault}}
+func (c comparison) String() string { return fmt.Sprintf("%v than %v", c.ours, c.theirs) }
 
-type row struct {
-	metric
-	samples [contenders][]float64
-}
-
-// table keeps its rows in the order in which they were first measured.
-type table struct {
-	rows []row
-}
-
-func (t *table) add(m metric, c contender, sample float64) {
-	log.Printf("%s: %v %s", m.name, c, figure(sample))
-	i := slices.IndexFunc(t.rows, func(r row) bool { return r.metric == m })
-	if i < 0 {
-		i, t.rows = len(t.rows), append(t.rows, row{metric: m})
-	}
-	t.rows[i].samples[c] = append(t.rows[i].samples[c], sample)
-}
+type table []row
 
 func median(samples []float64) float64 {
 	sorted := slices.Sorted(slices.Values(samples))
@@ -50,11 +32,14 @@ func median(samples []float64) float64 {
 
 // figure keeps three significant digits, or all before the point.
 func figure(x float64) string {
+	if x == 0 {
+		return "0"
+	}
 	return strconv.FormatFloat(x, 'f', max(0, 2-int(math.Floor(math.Log10(max(x, 0.001))))), 64)
 }
 
 func (r row) cell(c contender) string {
-	switch samples := r.samples[c]; len(samples) {
+	switch samples := r.Samples[c]; len(samples) {
 	case 0:
 		return ""
 	case 1:
@@ -64,44 +49,57 @@ func (r row) cell(c contender) string {
 	}
 }
 
-func (r row) ratio(pair [2]contender) string {
-	ours, theirs := r.samples[pair[0]], r.samples[pair[1]]
+// ratio compares medians. It is above 1 if ours is better.
+func (r row) ratio(c comparison) (ratio float64, measured bool) {
+	ours, theirs := r.Samples[c.ours], r.Samples[c.theirs]
 	switch {
-	case len(ours) == 0 || len(theirs) == 0:
-		return ""
-	case r.higherIsBetter:
-		return figure(median(ours) / median(theirs))
+	case len(ours) == 0 || len(theirs) == 0 || median(ours) == 0 || median(theirs) == 0:
+		return 0, false
+	case r.HigherIsBetter:
+		return median(ours) / median(theirs), true
 	default:
-		return figure(median(theirs) / median(ours))
+		return median(theirs) / median(ours), true
 	}
 }
 
-// String gives two Markdown tables: the measurements, and the ratios of their medians.
-func (t *table) String() string {
-	measured, ratios := [][]string{{""}}, [][]string{{"Times better (below 1, Kafka wins)"}}
+// String gives Markdown tables: the measurements, the ratios of their medians, and the goals.
+func (t table) String() string {
+	compared, alone := [][]string{{""}}, [][]string{{"", cordwoodDefault.String()}}
+	ratios := [][]string{{"Times better (below 1, Kafka wins)"}}
 	for _, c := range everyone {
-		measured[0] = append(measured[0], c.String())
+		compared[0] = append(compared[0], c.String())
 	}
-	for _, pair := range comparisons {
-		ratios[0] = append(ratios[0], fmt.Sprintf("%v than %v", pair[0], pair[1]))
+	for _, c := range comparisons {
+		ratios[0] = append(ratios[0], c.String())
 	}
-	for _, r := range t.rows {
-		cells, quotients := []string{r.name}, []string{r.name}
+	for _, r := range t {
+		if len(r.Samples) == 1 && len(r.Samples[cordwoodDefault]) > 0 {
+			alone = append(alone, []string{r.Name, r.cell(cordwoodDefault)})
+			continue
+		}
+		cells, quotients := []string{r.Name}, []string{r.Name}
 		for _, c := range everyone {
 			cells = append(cells, r.cell(c))
 		}
-		for _, pair := range comparisons {
-			quotients = append(quotients, r.ratio(pair))
+		for _, c := range comparisons {
+			quotient := ""
+			if ratio, measured := r.ratio(c); measured {
+				quotient = figure(ratio)
+			}
+			quotients = append(quotients, quotient)
 		}
-		if measured = append(measured, cells); strings.Join(quotients[1:], "") != "" {
+		if compared = append(compared, cells); strings.Join(quotients[1:], "") != "" {
 			ratios = append(ratios, quotients)
 		}
 	}
-	return markdown(measured) + "\n" + markdown(ratios)
+	return markdown(compared) + markdown(ratios) + markdown(alone) + t.verdicts()
 }
 
 // markdown pads the cells, so that the table reads well in a terminal too.
 func markdown(lines [][]string) string {
+	if len(lines) < 2 {
+		return ""
+	}
 	widths, rule := make([]int, len(lines[0])), make([]string, len(lines[0]))
 	for column := range widths {
 		for _, line := range lines {
@@ -116,5 +114,5 @@ func markdown(lines [][]string) string {
 		}
 		text.WriteString("|\n")
 	}
-	return text.String()
+	return text.String() + "\n"
 }
