@@ -3,6 +3,7 @@ module github.com/cordwood/cordwood
 go 1.26.0
 
 require (
+	github.com/HdrHistogram/hdrhistogram-go v1.4.0
 	github.com/google/btree v1.1.3
 	github.com/klauspost/compress v1.21.0
 	github.com/magiconair/properties v1.19.0

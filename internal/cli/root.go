@@ -27,6 +27,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		newTopicCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
+		newBenchCommand(),
 		newVerifyCommand(),
 		newDumpCommand(),
 		newRepairCommand(),
