@@ -119,13 +119,14 @@ func startEmbedded(t *testing.T, seed uint64) *embedded {
 }
 
 func (e *embedded) start() (err error) {
-	settings := map[string]string{}
+	// Two directories have a journal each, so a commit in one does not take along what waits in the other.
+	settings := map[string]string{"log.dirs": "/one,/two"}
 	for _, setting := range historySettings {
 		key, value, _ := strings.Cut(setting, "=")
 		settings[key] = value
 	}
 	e.running, err = broker.Start(context.Background(), broker.Options{
-		DataDir: "/data", Listen: e.addr, Settings: settings, Logger: e.logger, FS: e.wrap(e.disk),
+		Listen: e.addr, Settings: settings, Logger: e.logger, FS: e.wrap(e.disk),
 	})
 	// A sync that took no time would leave a crash nothing to lose, even if replies did not wait for it.
 	e.disk.SetHook(func(op crashfs.Op) error {

@@ -17,7 +17,8 @@ type floor struct {
 	since  time.Duration
 	offset int64
 	cause  ID
-	// A transaction is acknowledged before its markers are written, so it binds only stable fetches.
+	// An offset in a transaction binds only stable fetches, and does so from the moment that it is stored:
+	// until the marker is written, they must be answered with an error.
 	transactional bool
 }
 
@@ -27,14 +28,14 @@ func (c *checker) checkOffsets() {
 	floors := map[slot][]floor{}
 	for _, commit := range c.Commits {
 		commits[commit.ID] = commit
-		call, transaction := commit.Call, c.transactions[commit.Transaction]
+		transaction, binding := c.transactions[commit.Transaction], commit.Outcome == OK
 		if transaction != nil {
-			call = transaction.Call
+			binding = transaction.committed() || transaction.mayCommit() && c.tookEffect[transaction.ID]
 		}
-		if call.Outcome == OK && (transaction == nil || transaction.committed()) {
+		if binding {
 			for partition, offset := range commit.Offsets {
 				key := slot{commit.Group, partition}
-				floors[key] = append(floors[key], floor{call.Ended, offset, call.ID, transaction != nil})
+				floors[key] = append(floors[key], floor{commit.Ended, offset, cmp.Or(commit.Transaction, commit.ID), transaction != nil})
 			}
 		}
 	}

@@ -47,7 +47,7 @@ func sound() *History {
 			{Call: call(33, 5, 8), Group: "read", Offsets: map[Partition]int64{in: 2}},
 		},
 		Fetches: []*Fetch{
-			{Call: call(40, 15, 16), Group: "copy", Offsets: offset(-1, 0)}, // The marker is not written yet.
+			{Call: call(40, 13, 14), Group: "copy", Offsets: offset(-1, 0)}, // The marker is not written yet.
 			{Call: call(41, 6, 7), Group: "read", Offsets: offset(1, 32)},   // The next commit is under way.
 		},
 		Log: map[Partition][]Record{in: {{0, 1}, {1, 2}}, out: {{3, 5}, {4, 6}}},

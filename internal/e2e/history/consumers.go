@@ -220,7 +220,7 @@ func (a *actor) copyOnce(session *kgo.GroupTransactSession, g group, version tra
 	if committed {
 		a.count(commitsOf(g.name()), 1)
 	}
-	commit.Ended, commit.Outcome = transaction.Ended, Unknown
+	commit.Ended, commit.Outcome = max(commit.Began, a.link.lastOffsetsAnswer()), Unknown
 	record(&a.recorder, &a.history.Commits, commit)
 	return err == nil
 }

@@ -41,6 +41,14 @@ type link struct {
 	mu           sync.Mutex
 	random       *rand.Rand
 	stalledUntil time.Time
+	// offsetsAnswered is when the last reply to a TxnOffsetCommit came, which the client does not tell.
+	offsetsAnswered time.Duration
+}
+
+func (l *link) lastOffsetsAnswer() time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.offsetsAnswered
 }
 
 // stall holds up all requests for a while, as a pause of the whole process would.
@@ -171,6 +179,9 @@ func (c *conn) answered() (request kmsg.Request, lost bool) {
 	c.link.mu.Lock()
 	defer c.link.mu.Unlock()
 	request, c.unanswered = c.unanswered[0], c.unanswered[1:]
+	if kmsg.Key(request.Key()) == kmsg.TxnOffsetCommit {
+		c.link.offsetsAnswered = time.Since(c.link.run.began)
+	}
 	c.lost = c.link.random.IntN(repliesPerLoss) == 0 &&
 		!slices.ContainsFunc(c.unanswered, func(behind kmsg.Request) bool { return kmsg.Key(behind.Key()) != kmsg.Produce })
 	return request, c.lost
