@@ -170,29 +170,29 @@ func (s *stage) playRound() error {
 		if err != nil {
 			return err
 		}
-		if err := compare(cause.name, played.apartFromCheckpoints()); err != nil {
+		latencies := played.apartFromCheckpoints()
+		if len(latencies) == 0 { // A checkpoint covered all of it, which can only count against the broker.
+			latencies = latenciesDuring(played.requests, []interval{played.window}, nil)
+		}
+		if err := compare(cause.name, latencies); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// apartFromCheckpoints returns the latencies in the window, and leaves out those near a checkpoint unless no
-// others would remain.
+// apartFromCheckpoints returns the latencies in the window, without those near a checkpoint.
 func (s scene) apartFromCheckpoints() []time.Duration {
 	var near []interval
 	for _, checkpoint := range s.checkpoints {
 		near = append(near, interval{checkpoint.from, checkpoint.until.Add(aftermath)})
 	}
-	if latencies := latenciesDuring(s.requests, []interval{s.window}, near); len(latencies) > 0 {
-		return latencies
-	}
-	return latenciesDuring(s.requests, []interval{s.window}, nil)
+	return latenciesDuring(s.requests, []interval{s.window}, near)
 }
 
 func (s *stage) noteLatency(name string, latencies []time.Duration) (p99 time.Duration, err error) {
 	if len(latencies) == 0 {
-		return 0, fmt.Errorf("%s: it was over between two requests; raise -round-gib", name)
+		return 0, fmt.Errorf("%s: no request fell within it; raise -round-gib or -duration", name)
 	}
 	s.note(higher, name+", requests timed", float64(len(latencies)))
 	s.note(lower, name+", p99, µs", microseconds(percentile(latencies, 99)))
