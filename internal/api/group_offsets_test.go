@@ -114,6 +114,7 @@ func TestCommitIsNeitherAcknowledgedNorShownBeforeItIsOnTheDisk(t *testing.T) {
 	m.expectSilence()
 	reader.send(fetching)
 	reader.expectSilence()
+	expect(t, "groups in a scrape, which does not wait", s.metric("cordwood_groups"), 1)
 	release()
 	expectCode(t, "the commit", receive(m.conn, committing).Topics[0].Partitions[0].ErrorCode, nil)
 	m.conn = s.powerCut()

@@ -53,6 +53,8 @@ func TestSyncGroupOfAFollowerWaitsForTheLeader(t *testing.T) {
 		joining := follower.joining()
 		follower.send(joining)
 		eventually(t, "the rebalance starts", func() bool { return leader.heartbeat() == kerr.RebalanceInProgress.Code })
+		described := leader.describeGroup().Members
+		expect(t, "the assignments described meanwhile", string(slices.Concat(described[0].MemberAssignment, described[1].MemberAssignment)), leader.id)
 		expectCode(t, "during the rebalance", ask(c, leader.syncing()).ErrorCode, kerr.RebalanceInProgress)
 		expect(t, "members that the leader sees", len(leader.join().Members), 2)
 		expect(t, "members that the follower sees", len(follower.joined(receive(follower.conn, joining)).Members), 0)
@@ -66,8 +68,9 @@ func TestSyncGroupOfAFollowerWaitsForTheLeader(t *testing.T) {
 			Version: version, ProtocolType: since(version, 5, new("consumer"), nil), Protocol: since(version, 5, new("range"), nil),
 			MemberAssignment: []byte(follower.id),
 		})
-		syncing.Protocol = new("other")
-		expectCode(t, "with another protocol", ask(c, syncing).ErrorCode, since(version, 5, kerr.InconsistentGroupProtocol, nil))
+		for _, syncing.Protocol = range []*string{new("other"), nil} {
+			expectCode(t, "without the group's protocol", ask(c, syncing).ErrorCode, since(version, 5, kerr.InconsistentGroupProtocol, nil))
+		}
 	})
 }
 

@@ -193,3 +193,35 @@ func TestClassicMemberCannotJoinIfMigrationIsDisabled(t *testing.T) {
 	settle(old)
 	r.expectGroup(classicType, stateStable, 1)
 }
+
+func TestOperatorRemovesAStaticMemberByItsInstanceID(t *testing.T) {
+	r := newRig(t)
+	static, other := r.staticClient(kip848, "one"), r.client(kip848)
+	settle(static, other)
+	var outcomes []error
+	must(t, r.do(func(v visit) error {
+		outcomes = v.leave([]kmsg.LeaveGroupRequestMember{
+			{InstanceID: static.instance}, {InstanceID: static.instance}, {InstanceID: new("two")}, {InstanceID: static.instance, MemberID: other.id},
+		})
+		return nil
+	}))
+	expect(t, "the outcomes", outcomes, []error{nil, nil, kerr.UnknownMemberID, kerr.FencedInstanceID})
+	settle(other)
+	expectShares(t, map[*client]int{other: 4})
+}
+
+func TestClassicMemberMustBeAConsumerToJoinAConsumerGroup(t *testing.T) {
+	r := newRig(t)
+	r.twoMembers(kip848, eager)
+	for name, adjust := range map[string]func(*kmsg.JoinGroupRequest){
+		"another type":        func(request *kmsg.JoinGroupRequest) { request.ProtocolType = "connect" },
+		"another protocol":    offering("sticky"),
+		"unreadable metadata": func(request *kmsg.JoinGroupRequest) { request.Protocols[0].Metadata = []byte("?") },
+	} {
+		c := r.staticClient(eager, "one")
+		c.adjust = adjust
+		c.act()
+		expectError(t, name, c.lastErr, kerr.InconsistentGroupProtocol)
+	}
+	r.expectGroup(consumerType, stateStable, 2)
+}

@@ -38,7 +38,7 @@ func (g *group) listing() kmsg.ListGroupsResponseGroup {
 	return kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.classic.protocolType, GroupState: string(g.classic.state), GroupType: classicType}
 }
 
-// describeClassic gives the protocol, metadata and assignments only while they are settled.
+// describeClassic gives the protocol and the members' metadata only while they are settled.
 func (v visit) describeClassic() (described kmsg.DescribeGroupsResponseGroup, _ error) {
 	c := v.classic
 	if c == nil {
@@ -46,9 +46,11 @@ func (v visit) describeClassic() (described kmsg.DescribeGroupsResponseGroup, _ 
 	}
 	described.State, described.ProtocolType = string(c.state), c.protocolType
 	for _, m := range sortedValues(c.members) {
-		member := kmsg.DescribeGroupsResponseGroupMember{MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host}
+		member := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: m.id, InstanceID: m.instanceID, ClientID: m.client.ID, ClientHost: m.client.Host, MemberAssignment: m.assignment,
+		}
 		if c.state == stateStable {
-			described.Protocol, member.MemberAssignment = c.protocol, m.assignment
+			described.Protocol = c.protocol
 			member.ProtocolMetadata, _ = m.protocols.metadata(c.protocol)
 		}
 		described.Members = append(described.Members, member)

@@ -2,26 +2,19 @@ package group
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/cordwood/cordwood/internal/coordinator"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 )
 
-const (
-	// maxLagSeries bounds the series of cordwood_group_lag_records. Those with the most lag are kept.
-	maxLagSeries = 1000
-	// surveyPatience is how long a scrape waits for shards that are loading.
-	surveyPatience = 100 * time.Millisecond
-)
+// maxLagSeries bounds the series of cordwood_group_lag_records. Those with the most lag are kept.
+const maxLagSeries = 1000
 
 type counters struct {
 	classicRebalances, consumerRebalances, commits, expirations prometheus.Counter
@@ -92,9 +85,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	var positions []position
 	var stateBytes int64
-	ctx, cancel := context.WithTimeout(context.Background(), surveyPatience)
-	defer cancel()
-	_ = c.runtime.Each(ctx, func(s *shard, _ *coordinator.Step) error {
+	c.runtime.Peek(func(s *shard) {
 		stateBytes += s.share.sizeBytes.Load()
 		for _, g := range s.groups {
 			listed, label := g.listing(), strings.ToValidUTF8(shortened(g.id), "\uFFFD")
@@ -104,7 +95,6 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 				positions = append(positions, position{label, o.topicID, partition.index, o.offset})
 			}
 		}
-		return nil
 	})
 	for key, total := range groups {
 		gauge(groupsMetric, total, key.kind, key.state)
