@@ -23,6 +23,8 @@ const (
 	barHeight   = 13
 )
 
+const maxChartedRatio = 64
+
 // The chart has a background of its own, so it stays legible if the page's scheme is not the browser's.
 const chartStyle = `<style>
 svg { font: 13px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif }
@@ -36,9 +38,9 @@ svg { font: 13px -apple-system, "Segoe UI", Helvetica, Arial, sans-serif }
 `
 
 var chartTitles = map[comparison]string{
-	bothSync:    "Both sync: Kafka has flush.messages=1",
+	bothSync:    "Both sync (flush.messages=1)",
 	bothDefault: "Defaults: only Cordwood syncs",
-	neitherSync: "Neither syncs: Cordwood has page-cache",
+	neitherSync: "Neither syncs (page-cache)",
 }
 
 // drawing is a chart from the top down to y. Its axis is logarithmic, so that a loss is as long as the same win.
@@ -67,12 +69,12 @@ func (d *drawing) upright(x, top, bottom, width float64, class string) {
 
 func (d *drawing) goal(x float64) { d.upright(x, d.y-9, d.y+9, 2, "mark") }
 
-// charted returns the rows of one panel. To keep it short, it leaves out a row of CPU that has no goal and
-// that Cordwood wins.
+// charted returns the rows of one panel. Of the wins that have no goal it leaves out those in CPU, to stay
+// short, and those so large that they would squeeze the other bars.
 func (t table) charted(c comparison) table {
 	return slices.DeleteFunc(slices.Clone(t), func(r row) bool {
 		ratio, measured := r.ratio(c)
-		return !measured || strings.Contains(r.Name, "broker CPU") && goals[r.Name][c] == 0 && ratio >= 1
+		return !measured || goals[r.Name][c] == 0 && (ratio > maxChartedRatio || ratio >= 1 && strings.Contains(r.Name, "broker CPU"))
 	})
 }
 
