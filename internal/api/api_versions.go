@@ -23,18 +23,11 @@ type feature struct {
 	level int16
 }
 
-// features lists the levels at which the broker runs. The Java producer takes transaction.version as
-// leave to use KIP-890, and tools take metadata.version for the release of Kafka that they talk to.
-func (h *Handler) features() []feature {
-	const kafka44 = 33
-	features := []feature{{"metadata.version", kafka44}}
-	if h.routes[kmsg.ConsumerGroupHeartbeat] != nil {
-		features = append(features, feature{"group.version", 1})
-	}
-	if r := h.routes[kmsg.EndTxn]; r != nil && r.serves(5) {
-		features = append(features, feature{"transaction.version", 2})
-	}
-	return features
+// features lists the levels at which the broker runs.
+var features = []feature{
+	{"group.version", 1},       // KIP-848.
+	{"metadata.version", 33},   // Kafka 4.4's. Tools take it for the release that they talk to.
+	{"transaction.version", 2}, // The Java producer uses KIP-890 only if it sees this.
 }
 
 // negotiate answers a version that is too new in version 0, which every client can read.
@@ -59,7 +52,7 @@ func (c call) apiVersions(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRes
 		}
 	}
 	response.FinalizedFeaturesEpoch = 0
-	for _, f := range c.features() {
+	for _, f := range features {
 		response.SupportedFeatures = append(response.SupportedFeatures,
 			kmsg.ApiVersionsResponseSupportedFeature{Name: f.name, MinVersion: f.level, MaxVersion: f.level})
 		response.FinalizedFeatures = append(response.FinalizedFeatures,

@@ -6,6 +6,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -22,6 +23,8 @@ func (c call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopics
 		topic, err := newTopic(entry)
 		if repeated[entry.Topic] {
 			err = errRepeated
+		} else if err != nil {
+			err = cmp.Or(c.replicas.Image().CheckNewTopicName(entry.Topic), err)
 		}
 		if err != nil {
 			response.Topics = append(response.Topics, c.createdTopic(entry.Topic, replica.Outcome{Err: err}))

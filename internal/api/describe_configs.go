@@ -21,6 +21,8 @@ import (
 // Each takes a thousand times the bytes that ask for it, so repeats cannot be left unbounded.
 const maxSpareDescriptions = 100
 
+var errNoDefaults = fmt.Errorf("%w: name a topic or a group; their defaults are broker settings", kerr.InvalidRequest)
+
 func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	image := c.replicas.Image()
 	allowance := image.TopicCount() + maxSpareDescriptions
@@ -56,7 +58,7 @@ func (c call) scope(kind kmsg.ConfigResourceType, name string) (replica.Scope, e
 	case kind == kmsg.ConfigResourceTypeTopic:
 		return replica.Scope{Topic: name}, metadata.ValidateTopicName(name)
 	case kind == kmsg.ConfigResourceTypeGroupConfig && name == "":
-		return replica.Scope{}, fmt.Errorf("%w: name a group; the defaults for groups are broker settings", kerr.InvalidRequest)
+		return replica.Scope{}, errNoDefaults
 	case kind == kmsg.ConfigResourceTypeGroupConfig:
 		return replica.Scope{Group: name}, nil
 	case kind != kmsg.ConfigResourceTypeBroker:

@@ -44,9 +44,14 @@ func (c call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 		answers := kmsg.ListOffsetsResponseTopic{Topic: entry.Topic}
 		for _, asked := range entry.Partitions {
 			found, err := noOffset, errRepeated
-			if mentions[partitionKey{entry.Topic, asked.Partition}] == 1 {
+			key := partitionKey{entry.Topic, asked.Partition}
+			switch mentions[key] {
+			case 0: // It has had its answer.
+				continue
+			case 1:
 				found, err = c.findOffset(&topic, asked, request.IsolationLevel)
 			}
+			delete(mentions, key)
 			if err != nil {
 				found = noOffset
 			}

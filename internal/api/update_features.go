@@ -34,7 +34,6 @@ func (c call) updateFeatures(request *kmsg.UpdateFeaturesRequest) *kmsg.UpdateFe
 }
 
 func (c call) checkFeatureUpdate(update kmsg.UpdateFeaturesRequestFeatureUpdate) error {
-	features := c.features()
 	switch i := slices.IndexFunc(features, func(f feature) bool { return f.name == update.Feature }); {
 	case i < 0:
 		return fmt.Errorf("%w: this broker has no feature %.100q", kerr.InvalidUpdateVersion, update.Feature)

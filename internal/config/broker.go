@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -80,6 +81,9 @@ func Load(sources Sources) (*Broker, error) {
 
 	if legacy, _ := b.value("broker.id"); legacy.integer >= 0 && legacy.integer != int64(b.NodeID) {
 		return nil, fmt.Errorf("node.id is %d but broker.id is %d: remove one of them", b.NodeID, legacy.integer)
+	}
+	if b.Groups.MinSessionTimeout > b.Groups.MaxSessionTimeout {
+		return nil, errors.New("group.min.session.timeout.ms is above group.max.session.timeout.ms, so no member could join a group")
 	}
 	if err := b.consumerGroups.check(b.consumerGroups.defaults, "group."); err != nil {
 		return nil, err

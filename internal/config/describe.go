@@ -62,7 +62,7 @@ func (l Layers) DescribeClusterDefault() []Entry {
 	for _, name := range slices.Sorted(maps.Keys(l.ClusterDefault)) {
 		if s, defined := brokerScope[name]; defined {
 			chain := l.brokerChain([]synonym{{name, 1}})
-			entries = append(entries, s.describe(chain, chain))
+			entries = append(entries, s.describe(chain, chain[:1]))
 		}
 	}
 	return entries
@@ -78,6 +78,9 @@ func (s *setting) describe(chain, synonyms []link) Entry {
 		entry.Value = &v.text
 	}
 	for _, link := range synonyms {
+		if v, err := link.setting.parse(link.text); err == nil {
+			link.text = v.text
+		}
 		entry.Synonyms = append(entry.Synonyms, Synonym{Name: link.setting.name, Value: link.text, Source: link.source})
 	}
 	return entry

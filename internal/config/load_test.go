@@ -131,6 +131,7 @@ func TestBadSettingsStopTheStartWithOneLine(t *testing.T) {
 		{"log.dirs=/data # fast disk", "a comment needs a line of its own"},
 		{"log.dirs=/a;/b", "separate directories with commas"},
 		{"log.dirs=~/data", "~ is not expanded"},
+		{"group.max.session.timeout.ms=5000", "no member could join"},
 		{"node.id=1|broker.id=2", "remove one of them"},
 		{"log.cleaner.min.compaction.lag.ms=9|log.cleaner.max.compaction.lag.ms=8", "must not exceed"},
 

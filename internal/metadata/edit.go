@@ -40,16 +40,10 @@ type CreateTopic struct {
 func (CreateTopic) kind() string { return "create_topic" }
 
 func (e CreateTopic) applyTo(m *Image) error {
-	if err := ValidateTopicName(e.Name); err != nil {
+	if err := m.CheckNewTopicName(e.Name); err != nil {
 		return err
 	}
-	if other, found := m.foldedNames.ReplaceOrInsert(foldName(e.Name)); found {
-		if other.name == e.Name {
-			return fmt.Errorf("%w: topic %q already exists", kerr.TopicAlreadyExists, e.Name)
-		}
-		return fmt.Errorf("%w: %q collides with topic %q, because '.' and '_' count as the same",
-			kerr.InvalidTopicException, e.Name, other.name)
-	}
+	m.foldedNames.ReplaceOrInsert(foldName(e.Name))
 	if e.ID == (TopicID{}) || m.topicsByID.Has(Topic{ID: e.ID}) || m.tombstones.Has(Tombstone{ID: e.ID}) {
 		return fmt.Errorf("%w: topic id %s is not free", kerr.InvalidRequest, e.ID)
 	}

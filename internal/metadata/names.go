@@ -45,6 +45,19 @@ func ValidateTopicName(name string) error {
 	return nil
 }
 
+// CheckNewTopicName is ValidateTopicName for a name that must also be free.
+func (m *Image) CheckNewTopicName(name string) error {
+	switch other, found := m.foldedNames.Get(foldName(name)); {
+	case !found:
+		return ValidateTopicName(name)
+	case other.name == name:
+		return fmt.Errorf("%w: topic %q already exists", kerr.TopicAlreadyExists, name)
+	default:
+		return fmt.Errorf("%w: %q collides with topic %q, because '.' and '_' count as the same",
+			kerr.InvalidTopicException, name, other.name)
+	}
+}
+
 func illegalInTopicName(r rune) bool {
 	legal := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' ||
 		r == '.' || r == '_' || r == '-'

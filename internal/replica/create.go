@@ -75,14 +75,11 @@ func (m *Manager) CreateTopics(requests []NewTopic, validateOnly bool) []Outcome
 
 func (m *Manager) planTopic(plan *plan, request NewTopic) (metadata.CreateTopic, error) {
 	edit := metadata.CreateTopic{Name: request.Name, ID: uuid.New(), Settings: request.Settings}
-	if err := metadata.ValidateTopicName(request.Name); err != nil {
+	if err := plan.image.CheckNewTopicName(request.Name); err != nil {
 		return edit, err
 	}
 	if request.Name == kraftTopic {
 		return edit, fmt.Errorf("%w: the name %s is reserved", kerr.InvalidRequest, kraftTopic)
-	}
-	if _, exists := plan.image.Topic(request.Name); exists {
-		return edit, fmt.Errorf("%w: topic %q already exists", kerr.TopicAlreadyExists, request.Name)
 	}
 	if _, err := m.Layers(plan.image).LogConfig(request.Settings); err != nil {
 		return edit, err

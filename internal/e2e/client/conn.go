@@ -74,8 +74,22 @@ func (c *Conn) Send(frame []byte) error {
 	return nil
 }
 
+// SendExactly writes a request at the version that it has. A Produce with acks=0 has no reply to receive.
+func (c *Conn) SendExactly(request kmsg.Request, clientID string) error {
+	if produce, ok := request.(*kmsg.ProduceRequest); ok && produce.Acks == 0 {
+		c.received++
+	}
+	return c.Send(kmsg.NewRequestFormatter(kmsg.FormatterClientID(clientID)).AppendRequest(nil, request, 0))
+}
+
 // Receive decodes the next reply. Its byte slices are valid until the next call.
 func (c *Conn) Receive(response kmsg.Response) error {
+	response.SetVersion(versions[kmsg.Key(response.Key())])
+	return c.ReceiveExactly(response)
+}
+
+// ReceiveExactly is Receive at the version that the response has.
+func (c *Conn) ReceiveExactly(response kmsg.Response) error {
 	var prefix [4]byte
 	if _, err := io.ReadFull(c.reader, prefix[:]); err != nil {
 		return disconnected(err)
@@ -93,8 +107,7 @@ func (c *Conn) Receive(response kmsg.Response) error {
 	if id := body.Int32(); id != c.received {
 		return fmt.Errorf("the reply to request %d came in place of %d", id, c.received)
 	}
-	response.SetVersion(versions[kmsg.Key(response.Key())])
-	if response.IsFlexible() {
+	if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 		kmsg.SkipTags(&body)
 	}
 	return response.ReadFrom(body.Src)
