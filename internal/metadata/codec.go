@@ -22,6 +22,8 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	SetBrokerSettings{}.kind():   decodeEdit[SetBrokerSettings],
 	SetGroupSettings{}.kind():    decodeEdit[SetGroupSettings],
 	AllocateProducerIDs{}.kind(): decodeEdit[AllocateProducerIDs],
+	Seed{}.kind():                decodeEdit[Seed],
+	Claim{}.kind():               decodeEdit[Claim],
 }
 
 type taggedEdit[Body any] struct {
@@ -72,11 +74,12 @@ type snapshot struct {
 	Brokers        []SetBrokerSettings `json:"brokers,omitempty"`
 	Groups         []SetGroupSettings  `json:"groups,omitempty"`
 	NextProducerID int64               `json:"next_producer_id"`
+	Adoption       Adoption            `json:"adoption,omitzero"`
 }
 
 // encodeImage is deterministic: equal images give equal bytes.
 func encodeImage(m *Image) ([]byte, error) {
-	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID}
+	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID, Adoption: m.adoption}
 	for topic := range m.Topics() {
 		state.Topics = append(state.Topics, CreateTopic{
 			Name: topic.Name, ID: topic.ID, Settings: topic.Settings,
@@ -104,7 +107,7 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 		return nil, err
 	}
 	m := NewImage()
-	m.sequence, m.nextProducerID = sequence, state.NextProducerID
+	m.sequence, m.nextProducerID, m.adoption = sequence, state.NextProducerID, state.Adoption
 	for _, tombstone := range state.Tombstones {
 		m.tombstones.ReplaceOrInsert(tombstone)
 	}

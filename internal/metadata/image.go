@@ -74,6 +74,7 @@ type Image struct {
 	brokerSettings map[int32]map[string]string
 	groupSettings  *btree.BTreeG[SetGroupSettings]
 	nextProducerID int64
+	adoption       Adoption
 }
 
 type foldedName struct{ folded, name string }

@@ -48,6 +48,7 @@ func describe(t testing.TB, image *Image) string {
 // everyKindOfEdit leaves topic "a.b" with id 1 and three partitions, and a tombstone with id 2.
 func everyKindOfEdit() []Edit {
 	return []Edit{
+		Seed{Adoption: Adoption{MetadataDir: "/kafka", QuorumEpoch: 3}}, Claim{Node: 1},
 		createTopic("a.b", 1, 2), createTopic("deleted", 2, 1), createTopic("forgotten", 3, 1),
 		AddPartitions{TopicID: topicID(1), Partitions: partitions(2, 1)},
 		PlacePartitions{TopicID: topicID(1), Node: 1, Indexes: []int32{0, 2, 2}},

@@ -61,6 +61,11 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		nodeID:   options.Logs.NodeID(),
 	}
+	if m.store.Image().IsUnclaimed() && m.nodeID != metadata.Unclaimed {
+		if _, err := m.store.Commit(metadata.Claim{Node: m.nodeID}); err != nil {
+			return nil, err
+		}
+	}
 	m.publish()
 	image := m.Image()
 	topics := slices.Collect(image.Topics())
