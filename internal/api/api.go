@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/txn"
@@ -50,8 +51,9 @@ type Handler struct {
 	logger       *slog.Logger
 	metrics      metrics
 	sessions     *sessionCache
-	// routes is indexed by key, and holds nil for a request that is not served.
-	routes []*route
+	// routes and ownRoutes are indexed by key, the second from extension.FirstKey. They hold nil for a
+	// request that is not served.
+	routes, ownRoutes []*route
 	// largeRequests is a semaphore.
 	largeRequests chan struct{}
 	// warnings keeps a failed disk from being logged once for every request.
@@ -77,29 +79,42 @@ func New(options Options) *Handler {
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics:       newMetrics(options.Metrics),
 		routes:        make([]*route, kmsg.MaxKey+1),
+		ownRoutes:     make([]*route, extension.LastKey-extension.FirstKey+1),
 		largeRequests: make(chan struct{}, maxLargeRequests),
 		warnings:      rate.NewLimiter(rate.Every(10*time.Second), 5),
 	}
 	h.sessions = &sessionCache{slots: h.settings.FetchSessionSlots, gauge: h.metrics.fetchSessions, sessions: map[int32]*fetchSession{}}
 	for _, row := range table() {
-		name := row.name()
-		h.routes[row.key] = &route{
-			row:           row,
-			name:          name,
-			firstFlexible: row.firstFlexible(),
-			duration:      h.metrics.duration.WithLabelValues(name),
-			receivedBytes: h.metrics.receivedBytes.WithLabelValues(name),
-		}
+		h.routes[row.key] = h.measured(route{row: row, name: row.name(), firstFlexible: row.firstFlexible()})
+	}
+	for _, r := range ownTable() {
+		h.ownRoutes[r.key.Int16()-extension.FirstKey] = h.measured(r)
 	}
 	return h
 }
 
+func (h *Handler) measured(r route) *route {
+	r.duration, r.receivedBytes = h.metrics.duration.WithLabelValues(r.name), h.metrics.receivedBytes.WithLabelValues(r.name)
+	return &r
+}
+
+// lookUp returns nil for a request that is not served.
+func (h *Handler) lookUp(key int16) *route {
+	switch {
+	case 0 <= key && int(key) < len(h.routes):
+		return h.routes[key]
+	case extension.FirstKey <= key && key <= extension.LastKey:
+		return h.ownRoutes[key-extension.FirstKey]
+	}
+	return nil
+}
+
 // Route implements wire.Handler.
 func (h *Handler) Route(key, version int16) (wire.Route, error) {
-	if key < 0 || int(key) >= len(h.routes) || h.routes[key] == nil {
+	r := h.lookUp(key)
+	if r == nil {
 		return wire.Route{}, fmt.Errorf("%s requests (key %d) are not supported", kmsg.NameForKey(key), key)
 	}
-	r := h.routes[key]
 	// A client sends ApiVersions before it knows our versions, and must be able to read the answer.
 	negotiates := r.key == kmsg.ApiVersions
 	if !r.serves(version) && !negotiates {
@@ -116,7 +131,7 @@ func (h *Handler) Route(key, version int16) (wire.Route, error) {
 
 // Handle implements wire.Handler.
 func (h *Handler) Handle(ctx context.Context, request *wire.Request, reply *wire.Reply) error {
-	c := call{Handler: h, route: h.routes[request.Key], client: request.Client, version: request.Version, began: time.Now()}
+	c := call{Handler: h, route: h.lookUp(request.Key), client: request.Client, version: request.Version, began: time.Now()}
 	c.route.receivedBytes.Add(float64(len(request.Body)))
 	if err := c.route.serve(c, ctx, request.Body, reply); err != nil {
 		return fmt.Errorf("%s version %d: %w", c.route.name, c.version, err)

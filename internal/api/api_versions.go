@@ -1,17 +1,20 @@
 // ApiVersions, versions 0 to 5. Version 3 names the client's software, and 5 the broker that the
 // client believes it has reached.
 //
-// Each feature is published at one level, which cannot be changed.
+// Each feature is published at one level, which cannot be changed. Cordwood's own requests are listed
+// only for its own commands.
 
 package api
 
 import (
 	"context"
 	"regexp"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
@@ -46,7 +49,11 @@ func (c call) apiVersions(request *kmsg.ApiVersionsRequest) *kmsg.ApiVersionsRes
 	if response.ErrorCode = c.code(c.checkGreeting(request)); response.ErrorCode != 0 {
 		return response
 	}
-	for _, route := range c.routes {
+	routes := c.routes
+	if request.ClientSoftwareName == extension.SoftwareName {
+		routes = slices.Concat(routes, c.ownRoutes)
+	}
+	for _, route := range routes {
 		if route != nil {
 			response.ApiKeys = append(response.ApiKeys, route.advertised())
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -14,6 +15,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/internal/extension"
 )
 
 // allPartitions is the default of --partition.
@@ -41,13 +44,13 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	if len(seeds) == 0 || strings.Contains(strings.Join(seeds, ""), "/") {
 		return nil, usagef("--bootstrap-server takes HOST:PORT, not %q", o.bootstrap)
 	}
-	client, err := kgo.NewClient(append([]kgo.Opt{
+	client, err := kgo.NewClient(slices.Concat(extension.ClientOptions(), []kgo.Opt{
 		kgo.SeedBrokers(seeds...),
 		kgo.ClientID("cordwood-cli"),
 		kgo.DisableClientMetrics(),
 		kgo.RetryTimeout(o.timeout / 4),
 		kgo.MetadataMinAge(100 * time.Millisecond),
-	}, extra...)...)
+	}, extra)...)
 	if err != nil {
 		return nil, usageError{err}
 	}

@@ -1,0 +1,53 @@
+package api
+
+import (
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/wire"
+)
+
+// ownTable lists Cordwood's own requests, in order of key. docs/protocol.md lists them too.
+func ownTable() []route {
+	return []route{
+		// Retention has the keys from 20000.
+
+		// Backup has the keys from 20020.
+
+		// Replay has the keys from 20040.
+		own(extension.MirrorAppend, anyBytes, call.mirrorAppend),
+		own(extension.MirrorPromote, listBytes, call.mirrorPromote),
+	}
+}
+
+// own serves one of Cordwood's own requests. An error from answer goes to the client, with its code
+// if it wraps one of kerr's. answer may wait.
+func own[Request, Response any](
+	operation extension.Operation[Request, Response], maxBytes int, answer func(call, context.Context, Request) (Response, error),
+) route {
+	serve := func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
+		var request Request
+		var response Response
+		err := c.inTurn(ctx, body, func() (err error) {
+			request, err = operation.ReadRequest(body)
+			return err
+		})
+		if err == nil {
+			response, err = answer(c, ctx, request)
+		}
+		if err != nil {
+			reply.Bytes = extension.AppendRefusal(reply.Bytes, c.code(err), explain(err))
+			return nil
+		}
+		reply.Bytes, err = operation.AppendResponse(reply.Bytes, response)
+		return err
+	}
+	return route{
+		row:           row{kmsg.Key(operation.Key), extension.Version, extension.Version, maxBytes, serve},
+		name:          operation.Name,
+		firstFlexible: math.MaxInt16,
+	}
+}

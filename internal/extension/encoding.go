@@ -1,0 +1,110 @@
+package extension
+
+import (
+	"bytes"
+	"encoding"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/uuid"
+)
+
+var errShortResponse = errors.New("the broker's answer is cut short")
+
+// TopicID is a topic's id, which messages spell as Kafka does.
+type TopicID [16]byte
+
+func (id TopicID) String() string { return uuid.String(id) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (id TopicID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *TopicID) UnmarshalText(text []byte) (err error) {
+	*id, err = uuid.Parse(string(text))
+	return err
+}
+
+// AppendRefusal appends the body of a response that reports an error.
+func AppendRefusal(dst []byte, code int16, message string) []byte {
+	message = message[:min(len(message), math.MaxInt16)]
+	dst = binary.BigEndian.AppendUint16(dst, uint16(code))
+	dst = binary.BigEndian.AppendUint16(dst, uint16(len(message)))
+	return append(dst, message...)
+}
+
+// splitResponse returns the message in a response's body, or the refusal.
+func splitResponse(body []byte) ([]byte, error) {
+	if len(body) < 4 {
+		return nil, errShortResponse
+	}
+	code, end := int16(binary.BigEndian.Uint16(body)), 4+int(binary.BigEndian.Uint16(body[2:]))
+	switch {
+	case end > len(body):
+		return nil, errShortResponse
+	case code != 0:
+		return nil, &Error{Code: code, Message: string(body[4:end])}
+	}
+	return body[end:], nil
+}
+
+func appendMessage[Message any](dst []byte, message *Message) ([]byte, error) {
+	if custom, ok := any(message).(encoding.BinaryAppender); ok {
+		return custom.AppendBinary(dst)
+	}
+	text, err := json.Marshal(message)
+	return append(dst, text...), err
+}
+
+func readMessage[Message any](body []byte, message *Message, strict bool) error {
+	if custom, ok := any(message).(encoding.BinaryUnmarshaler); ok {
+		return custom.UnmarshalBinary(body)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	if strict {
+		decoder.DisallowUnknownFields()
+	}
+	if err := decoder.Decode(message); err != nil {
+		return err
+	}
+	if decoder.InputOffset() != int64(len(body)) {
+		return errors.New("there are bytes after the message")
+	}
+	return nil
+}
+
+// frame is what kgo needs of both a request and a response.
+type frame struct {
+	key  int16
+	body []byte
+}
+
+func (f *frame) Key() int16                 { return f.key }
+func (*frame) MaxVersion() int16            { return Version }
+func (*frame) SetVersion(int16)             {}
+func (*frame) GetVersion() int16            { return Version }
+func (*frame) IsFlexible() bool             { return false }
+func (f *frame) AppendTo(dst []byte) []byte { return append(dst, f.body...) }
+
+func (f *frame) ReadFrom(body []byte) error {
+	f.body = body
+	return nil
+}
+
+// requestFrame is a kmsg.TimeoutRequest, so that kgo waits as long as the caller will.
+type requestFrame struct {
+	frame
+	timeoutMillis int32
+}
+
+func (f *requestFrame) Timeout() int32              { return f.timeoutMillis }
+func (f *requestFrame) SetTimeout(millis int32)     { f.timeoutMillis = millis }
+func (f *requestFrame) ResponseKind() kmsg.Response { return &responseFrame{frame{key: f.key}} }
+
+type responseFrame struct{ frame }
+
+func (f *responseFrame) RequestKind() kmsg.Request { return &requestFrame{frame: frame{key: f.key}} }
