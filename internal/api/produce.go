@@ -198,6 +198,8 @@ func (p *production) admit(topic *replica.Topic, produced *producedBatch) (repli
 		err = errBadAcks
 	case replica.IsInternal(topic.Name):
 		err = errInternalTopic
+	case topic.IsMirror():
+		err = replica.ErrMirror
 	}
 	return partition, err
 }

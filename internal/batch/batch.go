@@ -17,6 +17,7 @@ package batch
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"iter"
 	"math"
 	"sync"
 )
@@ -91,6 +92,20 @@ func Peek(data []byte) (size int, ok bool) {
 		return 0, false
 	}
 	return size, true
+}
+
+// Whole yields the batches at the start of data, up to the first that is cut short or that Peek
+// refuses. It does not check their checksums.
+func Whole(data []byte) iter.Seq[Batch] {
+	return func(yield func(Batch) bool) {
+		for rest := data; ; {
+			size, ok := Peek(rest)
+			if !ok || size > len(rest) || !yield(rest[:size:size]) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
 }
 
 // Size is the length of the whole batch in bytes.
@@ -202,6 +217,12 @@ func (b Batch) SetLeaderEpoch(epoch int32) {
 	if !b.isLegacy() {
 		b.putInt32(leaderEpochAt, epoch)
 	}
+}
+
+// SetProducerID gives the whole magic 2 batch b to another producer, and so a new checksum.
+func (b Batch) SetProducerID(id int64) {
+	b.putInt64(producerIDAt, id)
+	b.putInt32(checksumAt, int32(b.checksum()))
 }
 
 // ChecksumOK reports whether b holds the whole batch and its CRC matches.

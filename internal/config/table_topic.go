@@ -181,6 +181,10 @@ var topicTable = []setting{
 		toLog: func(c *log.Config, v value) { c.ZstdLevel = int(v.integer) },
 	},
 	{
+		name: "mirror.source", kind: anyText, internal: true,
+		doc: "Set by broker mirror, to the id of the topic that this one copies. Producers are refused until broker mirror promote removes it.",
+	},
+	{
 		name: "min.insync.replicas", broker: "min.insync.replicas", kind: intFrom(1).only("1", noReplicas), fallback: "1",
 		doc: "The number of replicas that must have a record before acks=all is answered.",
 	},

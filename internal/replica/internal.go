@@ -52,6 +52,9 @@ func logConfig(layers config.Layers, name string, settings map[string]string) (l
 
 // checkCoordinatorSettings refuses the overrides that logConfig would not honour.
 func checkCoordinatorSettings(name string, settings map[string]string) error {
+	if IsInternal(name) && isMirror(settings) {
+		return fmt.Errorf("%w: %s is the broker's own, and cannot be a mirror", kerr.InvalidConfig, name)
+	}
 	for _, fixed := range [...][2]string{{"cleanup.policy", "compact"}, {"durability", "disk"}} {
 		if value, set := settings[fixed[0]]; set && value != fixed[1] && hasCoordinator(name) {
 			return fmt.Errorf("%w: %s of %s can only be %s, or its coordinator would lose state", kerr.InvalidConfig, fixed[0], name, fixed[1])

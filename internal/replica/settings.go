@@ -110,6 +110,7 @@ func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration
 	if err != nil {
 		return edit, err
 	}
+	old := topic.Settings
 	if alteration.Replace {
 		topic.Settings = nil
 	}
@@ -119,6 +120,9 @@ func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration
 		return edit, err
 	}
 	if _, err = layers.LogConfig(edit.Settings); err != nil {
+		return edit, err
+	}
+	if err := checkMirrorKept(old, edit.Settings); err != nil {
 		return edit, err
 	}
 	return edit, checkCoordinatorSettings(topic.Name, edit.Settings)

@@ -60,5 +60,8 @@ func (c *Coordinator) appendMarker(marker log.Marker, to Partition) (replica.Wri
 	if err != nil {
 		return replica.Write{}, err
 	}
+	if topic.IgnoresMarker(marker.ProducerID) {
+		return partition.NoWrite(), nil
+	}
 	return partition.AppendMarker(marker)
 }
