@@ -108,7 +108,7 @@ func TestDescribeGivesSourceAndSynonyms(t *testing.T) {
 		{spell(topic, "internal.segment.bytes"), "absent"},
 		{spell(broker, "log.retention.ms"), "null DEFAULT_CONFIG false " + hours},
 		{spell(broker, "log.retention.hours"), "2 STATIC_BROKER_CONFIG true " + hours},
-		{spell(layers.DescribeClusterDefault(), "log.segment.bytes"), "2000000 DYNAMIC_DEFAULT_BROKER_CONFIG false [" + bytes},
+		{spell(layers.DescribeClusterDefault(), "log.segment.bytes"), "2000000 DYNAMIC_DEFAULT_BROKER_CONFIG false [{log.segment.bytes 2000000 DYNAMIC_DEFAULT_BROKER_CONFIG}]"},
 		{spell(layers.DescribeClusterDefault(), "log.retention.hours"), "absent"},
 	} {
 		if test.got != test.want {

@@ -51,6 +51,7 @@ func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 	exempt := map[string]string{
 		"unclean.leader.election.enable": "a sole replica satisfies both values",
 		"controller.listener.names":      "it matters only with a listener of that name",
+		"mirror.source":                  "internal/replica reads it",
 		"listener.security.protocol.map": "it matters only with a listener of that name",
 	}
 	effect := func(layers Layers, topic ...string) (Broker, log.Config) {
