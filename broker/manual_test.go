@@ -85,6 +85,9 @@ func startTroubled(t *testing.T) fixture {
 func metricsInSource(t *testing.T) (names []string) {
 	quotedName := regexp.MustCompile(`"(cordwood_\w+[a-z])"`)
 	must(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if path == "../interop" {
+			return fs.SkipDir // It reads metrics, by the names of their samples.
+		}
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
