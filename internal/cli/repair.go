@@ -33,6 +33,7 @@ func runRepair(report *fileReport, path string) error {
 	ctx, stop := interruptible(report.cmd.Context())
 	defer stop()
 	repaired, err := inspect.Repair(ctx, path, report.options())
+	report.bar.clear()
 	if err != nil {
 		return explainInterrupt(err, "run it again to finish")
 	}

@@ -5,15 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordwood/cordwood/internal/inspect"
 )
-
-// progressInterval is how long a check runs before it first shows its progress, and between two lines of that.
-const progressInterval = 2 * time.Second
 
 func newVerifyCommand() *cobra.Command {
 	return &cobra.Command{
@@ -33,6 +29,7 @@ func runVerify(report *fileReport, path string) error {
 	ctx, stop := interruptible(report.cmd.Context())
 	defer stop()
 	summary, err := inspect.Verify(ctx, path, report.options())
+	report.bar.clear()
 	if err != nil {
 		return explainInterrupt(err, "the check is not complete")
 	}
@@ -60,16 +57,17 @@ func explainInterrupt(err error, consequence string) error {
 type fileReport struct {
 	cmd          *cobra.Command
 	withRemedies bool
-	lastProgress time.Time
+	bar          *progressBar
 	err          error
 }
 
 func (r *fileReport) options() inspect.Options {
-	r.lastProgress = time.Now()
-	return inspect.Options{Report: r.finding, Progress: r.progress, Changed: func(line string) { r.line("repair: %s", line) }}
+	r.bar = newProgressBar(r.cmd, "checked", describeBytes)
+	return inspect.Options{Report: r.finding, Progress: r.bar.update, Changed: func(line string) { r.line("repair: %s", line) }}
 }
 
 func (r *fileReport) line(format string, args ...any) {
+	r.bar.clear()
 	r.err = cmp.Or(r.err, printf(r.cmd, format+"\n", args...))
 }
 
@@ -81,13 +79,6 @@ func (r *fileReport) finding(f inspect.Finding) {
 		r.line("problem: %s\n  remedy: %s", f, f.Remedy)
 	default:
 		r.line("problem: %s", f)
-	}
-}
-
-func (r *fileReport) progress(doneBytes, totalBytes int64) {
-	if time.Since(r.lastProgress) >= progressInterval {
-		r.lastProgress = time.Now()
-		r.cmd.PrintErrf("checked %s of %s (%d%%)\n", describeBytes(doneBytes), describeBytes(totalBytes), 100*doneBytes/max(totalBytes, 1))
 	}
 }
 
