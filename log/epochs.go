@@ -81,7 +81,9 @@ func (l *Log) BeginEpoch(epoch int32) error {
 	if epoch < l.epochs.latest() {
 		return fmt.Errorf("%w: %s has had epoch %d, so it cannot begin %d", kerr.FencedLeaderEpoch, l.name, l.epochs.latest(), epoch)
 	}
-	l.noteChange()
+	if l.noteChange(); l.slot != nil {
+		l.slot.AddedFile()
+	}
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	l.epochs = l.epochs.with(epoch, l.end.offset)

@@ -85,7 +85,7 @@ func (l *Log) roll(baseOffset int64) error {
 	l.stateMu.Unlock()
 	l.activate()
 	if l.changed = true; l.slot != nil {
-		l.slot.Rolled()
+		l.slot.AddedFile()
 	}
 	l.logger.Debug("rolled a segment", "partition", l.name, "base_offset", baseOffset)
 	return nil

@@ -19,7 +19,7 @@ type Options struct {
 	Dirs []string
 	// NodeID must match the directories' meta.properties files. With -1 it is taken from them, or is 1.
 	NodeID int32
-	// RecoveryThreads is how many logs of each directory are opened at once: 2.
+	// RecoveryThreads is how many logs of each directory are opened at once: 16.
 	RecoveryThreads int
 	// MaxOpenFiles bounds the descriptors of segment files: half of the process's limit.
 	MaxOpenFiles int
@@ -65,7 +65,7 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.RecoveryThreads = cmp.Or(max(o.RecoveryThreads, 0), 2)
+	o.RecoveryThreads = cmp.Or(max(o.RecoveryThreads, 0), 16)
 	o.InitialTaskDelay = max(cmp.Or(o.InitialTaskDelay, 30*time.Second), 0)
 	o.DeleteDelay = max(cmp.Or(o.DeleteDelay, time.Minute), 0)
 	o.JournalBytes, o.CheckpointBytes = max(o.JournalBytes, 0), max(o.CheckpointBytes, 0)

@@ -115,7 +115,7 @@ var serverTable = []setting{
 		toBroker: func(b *Broker, v value) { b.Storage.Dirs = v.list },
 	},
 	{
-		name: "num.recovery.threads.per.data.dir", kind: intBetween(1, 1024), fallback: "2",
+		name: "num.recovery.threads.per.data.dir", kind: intBetween(1, 1024), fallback: "16",
 		doc:      "The number of partitions in each log directory that are loaded at once.",
 		toBroker: func(b *Broker, v value) { b.Storage.RecoveryThreads = int(v.integer) },
 	},
@@ -126,7 +126,7 @@ var serverTable = []setting{
 	},
 	{
 		name: "log.checkpoint.bytes", kind: longFrom(64 << 10), fallback: "134217728",
-		doc:      "The bytes appended to a log directory that prompt a checkpoint. It bounds the work of a recovery.",
+		doc:      "The bytes appended to a log directory that prompt a checkpoint. Those that are not synced count a quarter. It bounds the work of a recovery.",
 		toBroker: func(b *Broker, v value) { b.Storage.CheckpointBytes = v.integer },
 	},
 	{

@@ -18,7 +18,7 @@ func TestDefaultsAreThoseOfPackageLog(t *testing.T) {
 }
 
 func TestTypesAndDefaultsAreKafkas(t *testing.T) {
-	differentOnPurpose := []string{"listeners", "listener.security.protocol.map", "log.dir", "max.connections"}
+	differentOnPurpose := []string{"listeners", "listener.security.protocol.map", "log.dir", "max.connections", "num.recovery.threads.per.data.dir"}
 	data, err := os.ReadFile("testdata/kafka_defaults.txt")
 	if err != nil {
 		t.Fatal(err)

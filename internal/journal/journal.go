@@ -41,8 +41,11 @@ const (
 	defaultCheckpointBytes    = 128 << 20
 	defaultCheckpointInterval = time.Minute
 	settleInterval            = time.Second
-	// checkpointRolls is the number of rolls that weighs as much as CheckpointBytes.
-	checkpointRolls = 512
+	// checkpointFiles is the number of new files that weighs as much as CheckpointBytes.
+	checkpointFiles = 512
+	// unsyncedDiscount divides the weight of appends that nobody waits to see synced. They take no room in
+	// the journal, and their owner has chosen speed: a burst may run that much further ahead of the disk.
+	unsyncedDiscount = 4
 	// syncWorkers is how many members sync at once, for commits and again for a checkpoint. A file
 	// system shares the cost of its own journal among the syncs that overlap.
 	syncWorkers = 32
@@ -290,22 +293,28 @@ func (s *Slot) Leave() {
 // Changed says that the member's state differs from its entry, for a reason other than an append.
 func (s *Slot) Changed() { s.journal.changed.Store(true) }
 
-// Rolled counts a new segment toward the next checkpoint, since recovery has to open and seal each.
-func (s *Slot) Rolled() { s.Appended(int(s.journal.options.CheckpointBytes/checkpointRolls), false) }
+// AddedFile counts a new segment or leader epoch toward the next checkpoint, which has to sync its file.
+// So the cost of many new partitions is paid while they are empty, and not under their first load.
+func (s *Slot) AddedFile() { s.journal.count(s.journal.options.CheckpointBytes / checkpointFiles) }
+
+func (j *Journal) count(weightBytes int64) {
+	if !j.changed.Load() {
+		j.changed.Store(true)
+	}
+	if j.appendedBytes.Add(weightBytes)-j.capturedBytes.Load() >= j.options.CheckpointBytes {
+		j.checkpointDue.Raise()
+	}
+}
 
 // Appended counts an append toward the next checkpoint and, if it is to be durable, puts the member in
 // line for the next commit.
 func (s *Slot) Appended(sizeBytes int, durable bool) {
 	j := s.journal
-	if !j.changed.Load() {
-		j.changed.Store(true)
-	}
-	if j.appendedBytes.Add(int64(sizeBytes))-j.capturedBytes.Load() >= j.options.CheckpointBytes {
-		j.checkpointDue.Raise()
-	}
 	if !durable {
+		j.count(int64(sizeBytes / unsyncedDiscount))
 		return
 	}
+	j.count(int64(sizeBytes))
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.enqueue(s)

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -9,8 +10,12 @@ import (
 	"time"
 )
 
-// stagingBytes is how much of a reply's small ranges is read from files between two writes.
-const stagingBytes = 256 << 10
+const (
+	// stagingBytes is how much of a reply's small ranges is read from files between two writes.
+	stagingBytes = 256 << 10
+	// maxWritePieces is how many pieces one system call takes.
+	maxWritePieces = 64
+)
 
 // output puts finished replies on a socket in as few system calls as it can: one for each run of bytes
 // and small ranges, and one for each large range.
@@ -20,8 +25,11 @@ type output struct {
 	server *Server
 	corked bool
 
-	pieces    net.Buffers
-	unwritten net.Buffers // a view of pieces that writing consumes
+	pieces    [][]byte // none is empty
+	unwritten [][]byte // a view of pieces that writing consumes
+	// The result of tryWrite, and tryWrite itself, bound once to save allocations.
+	writeErr     error
+	tryWriteFunc func(fd uintptr) bool
 	// staging holds the small ranges among pieces, in its first stagedBytes. It is nil between writes.
 	staging     *buffer
 	stagedBytes int
@@ -59,7 +67,8 @@ func (o *output) add(reply *Reply) error {
 	}
 	position := 0
 	for _, s := range reply.splices {
-		o.pieces, position = append(o.pieces, reply.Bytes[position:s.position]), s.position
+		o.addPiece(reply.Bytes[position:s.position])
+		position = s.position
 		add := o.send
 		if s.source.Len() < minSendfileBytes {
 			add = o.stage
@@ -68,10 +77,14 @@ func (o *output) add(reply *Reply) error {
 			return err
 		}
 	}
-	if position < len(reply.Bytes) {
-		o.pieces = append(o.pieces, reply.Bytes[position:])
-	}
+	o.addPiece(reply.Bytes[position:])
 	return nil
+}
+
+func (o *output) addPiece(piece []byte) {
+	if len(piece) > 0 {
+		o.pieces = append(o.pieces, piece)
+	}
 }
 
 func (o *output) stage(source Range) error {
@@ -84,7 +97,8 @@ func (o *output) stage(source Range) error {
 		}
 	}
 	piece, err := source.AppendTo(o.staging.bytes[o.stagedBytes:o.stagedBytes])
-	o.pieces, o.stagedBytes = append(o.pieces, piece), o.stagedBytes+source.Len()
+	o.addPiece(piece)
+	o.stagedBytes += source.Len()
 	return checkWhole(source, int64(len(piece)), err)
 }
 
@@ -101,14 +115,38 @@ func (o *output) send(source Range) error {
 }
 
 func (o *output) flush() error {
-	o.unwritten = o.pieces
-	_, err := o.unwritten.WriteTo(o.socket)
+	if o.tryWriteFunc == nil {
+		o.tryWriteFunc = o.tryWrite
+	}
+	o.unwritten, o.writeErr = o.pieces, nil
+	err := o.raw.Write(o.tryWriteFunc)
+	err = cmp.Or(err, o.writeErr)
 	clear(o.pieces)
 	o.pieces, o.stagedBytes = o.pieces[:0], 0
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return errSlowReader
 	}
 	return err
+}
+
+// tryWrite writes without blocking. It returns false to be called again once the socket has room.
+func (o *output) tryWrite(fd uintptr) bool {
+	for len(o.unwritten) > 0 {
+		n, err := writeSocket(fd, o.unwritten)
+		if errors.Is(err, syscall.EAGAIN) {
+			return false
+		} else if err != nil {
+			o.writeErr = os.NewSyscallError("writev", err)
+			return true
+		}
+		for len(o.unwritten) > 0 && n >= len(o.unwritten[0]) {
+			n, o.unwritten = n-len(o.unwritten[0]), o.unwritten[1:]
+		}
+		if n > 0 {
+			o.unwritten[0] = o.unwritten[0][n:]
+		}
+	}
+	return true
 }
 
 func (o *output) finish() {

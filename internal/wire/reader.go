@@ -171,12 +171,7 @@ func (r *reader) tryRead(fd uintptr) bool {
 		r.acquire()
 	}
 	limit := min(len(r.buffer.bytes), max(r.wanted+prefixBytes, readAheadBytes))
-	for {
-		r.readBytes, r.readErr = unix.Read(int(fd), r.buffer.bytes[r.end:limit])
-		if !errors.Is(r.readErr, unix.EINTR) {
-			break
-		}
-	}
+	r.readBytes, r.readErr = readSocket(fd, r.buffer.bytes[r.end:limit])
 	if !errors.Is(r.readErr, unix.EAGAIN) {
 		return true
 	}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,4 +19,31 @@ func cork(socket syscall.RawConn, on bool) {
 	}
 	// A socket that refuses this is closed, which the next write or read reports.
 	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, value) })
+}
+
+// The two calls below never block, so they bypass the Go scheduler. It would take a slow copy for a
+// blocked thread and wake another, which on a virtual machine costs more than the copy.
+
+// readSocket is read(2) on a non-blocking socket. into must not be empty.
+func readSocket(fd uintptr, into []byte) (int, error) {
+	n, _, errno := unix.RawSyscall(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+// writeSocket is writev(2) on a non-blocking socket. It may leave out the later pieces. None is empty.
+func writeSocket(fd uintptr, pieces [][]byte) (int, error) {
+	var vectors [maxWritePieces]unix.Iovec
+	pieces = pieces[:min(len(pieces), len(vectors))]
+	for i, piece := range pieces {
+		vectors[i].Base = &piece[0]
+		vectors[i].SetLen(len(piece))
+	}
+	n, _, errno := unix.RawSyscall(unix.SYS_WRITEV, fd, uintptr(unsafe.Pointer(&vectors[0])), uintptr(len(pieces)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }

@@ -73,7 +73,7 @@ func awaitQuiet(brokers ...*server.Server) error {
 	return nil
 }
 
-// settle gives each round the same start: nothing dirty, and touchBytes of memory freshly used, up to a
+// settle gives each round the same start: nothing dirty, and twice touchBytes of memory freshly used, up to a
 // quarter of the machine's.
 func (b *bench) settle(touchBytes int64) error {
 	dir, err := os.Open(b.work)
@@ -85,10 +85,15 @@ func (b *bench) settle(touchBytes int64) error {
 		return err
 	}
 	runtime.GC()
-	sizeBytes := min(touchBytes, memoryBytes(system)/4)
-	memory, err := unix.Mmap(-1, 0, int(sizeBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	sizeBytes := min(2*touchBytes, memoryBytes(system)/4)
+	memory, err := unix.Mmap(-1, 0, int(sizeBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
+	}
+	// The page cache takes large blocks for large writes, and small pages would not warm those.
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // A kernel without them has only small ones to warm.
+	for at := 0; at < len(memory); at += pageBytes {
+		memory[at] = 1
 	}
 	return unix.Munmap(memory)
 }
