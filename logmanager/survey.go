@@ -78,20 +78,32 @@ func (d *directory) survey() (_ *survey, err error) {
 		return nil, err
 	}
 	m, all := d.manager, slices.Concat(s.found, s.deleted)
-	if err := m.tasks.Each(len(all), surveyWorkers, func(i int) error { return all[i].readTopicID() }); err != nil {
-		return nil, err
-	}
-	if s.past, err = journal.Read(d.volume, d.path); errors.Is(err, journal.ErrNoSnapshot) {
-		return nil, fmt.Errorf("%w; restore %s, or run `broker repair` to go on without the journal", err, journal.SnapshotFiles[0])
-	} else if err != nil {
-		return nil, err
-	}
-	if s.past.Found && !s.guarded {
+	// The journal's checksums keep a core busy while the ids wait for the disk.
+	err = m.tasks.Each(1+len(all), surveyWorkers, func(i int) error {
+		if i == 0 {
+			return s.readJournal()
+		}
+		return all[i-1].readTopicID()
+	})
+	if err != nil && s.past != nil {
 		s.past.Close()
-		return nil, fmt.Errorf("the journal is there but %s is not, so Kafka may have changed the logs since; "+
-			"if it has not, create that directory again, and if it has, move cordwood-journal-* and cordwood-snapshot* away", layout.GuardDir)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return s, nil
+}
+
+func (s *survey) readJournal() (err error) {
+	s.past, err = journal.Read(s.dir.volume, s.dir.path)
+	switch {
+	case errors.Is(err, journal.ErrNoSnapshot):
+		return fmt.Errorf("%w; restore %s, or run `broker repair` to go on without the journal", err, journal.SnapshotFiles[0])
+	case err == nil && s.past.Found && !s.guarded:
+		return fmt.Errorf("the journal is there but %s is not, so Kafka may have changed the logs since; "+
+			"if it has not, create that directory again, and if it has, move cordwood-journal-* and cordwood-snapshot* away", layout.GuardDir)
+	}
+	return err
 }
 
 func (s *survey) add(entry vfs.Entry) {

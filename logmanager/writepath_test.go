@@ -327,7 +327,7 @@ func TestCommitsGoOnWhenTheJournalFillsDuringACheckpoint(t *testing.T) {
 func TestBytesThatBypassTheJournalCountTowardACheckpoint(t *testing.T) {
 	f := prepare(t, crashfs.New(1), "/a")
 	f.concurrent, f.options.CheckpointBytes, f.config.Durability = true, 64<<10, log.DurabilityPageCache
-	f.begin().add(p0, 100)
+	f.begin().add(p0, 400) // They count a quarter.
 	eventually(t, "a checkpoint", func() bool { return f.log(p0).Offsets().RecoveryPoint > 0 })
 }
 

@@ -73,7 +73,7 @@ func awaitQuiet(brokers ...*server.Server) error {
 	return nil
 }
 
-// settle gives each round the same start: nothing dirty, and twice touchBytes of memory freshly used, up to a
+// settle gives each round the same start: nothing dirty, and touchBytes of memory freshly used, up to a
 // quarter of the machine's.
 func (b *bench) settle(touchBytes int64) error {
 	dir, err := os.Open(b.work)
@@ -85,7 +85,7 @@ func (b *bench) settle(touchBytes int64) error {
 		return err
 	}
 	runtime.GC()
-	sizeBytes := min(2*touchBytes, memoryBytes(system)/4)
+	sizeBytes := min(touchBytes, memoryBytes(system)/4)
 	memory, err := unix.Mmap(-1, 0, int(sizeBytes), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return os.NewSyscallError("mmap", err)

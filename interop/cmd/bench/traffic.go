@@ -178,7 +178,7 @@ func (b *bench) warm(l load, brokers rivals, limit time.Duration) error {
 func (b *bench) measureLoad(l load, brokers rivals) error {
 	touchBytes := b.lightBytes()
 	if l.fillsCache {
-		touchBytes = b.roundBytes()
+		touchBytes = b.roundBytes() * 3 / 2 // With headers, indexes and the journal.
 	}
 	return b.inTurn(l.among, func(c contender, _ int) error {
 		o, err := b.round(l, brokers[c.product()], c, b.duration, func() error { return b.settleRivals(brokers, touchBytes) })
