@@ -12,12 +12,14 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/cordwood/cordwood/internal/adopt"
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/console"
@@ -150,6 +152,11 @@ func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manag
 		Offline: func(dir string) error { return b.logs.Offline()[dir] },
 	})
 	if err != nil {
+		return nil, err
+	}
+	offline := b.logs.Offline()
+	online := slices.DeleteFunc(slices.Clone(options.Dirs), func(dir string) bool { return offline[dir] != nil })
+	if err := adopt.Check(fsys, online, b.settings, b.store.Image()); err != nil {
 		return nil, err
 	}
 	return replica.Open(ctx, replica.Options{Logs: b.logs, Store: b.store, Settings: b.settings, Logger: b.logger})

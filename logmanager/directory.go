@@ -16,9 +16,6 @@ import (
 	"github.com/cordwood/cordwood/log"
 )
 
-// unknownBrokerEpoch is what the clean-shutdown marker holds: there is no controller to give one.
-const unknownBrokerEpoch = -1
-
 // directory is one log directory.
 type directory struct {
 	manager *Manager
@@ -155,7 +152,7 @@ func (d *directory) stop() error {
 	if err := d.volume.Remove(d.file(layout.GuardDir)); err != nil {
 		return err
 	}
-	return vfs.ReplaceFile(d.volume, d.file(checkpoint.CleanShutdownFile), checkpoint.EncodeCleanShutdown(unknownBrokerEpoch))
+	return vfs.ReplaceFile(d.volume, d.file(checkpoint.CleanShutdownFile), layout.CleanShutdownMarker())
 }
 
 // abandon frees the descriptors and memory of whatever is still open, and writes nothing.

@@ -31,6 +31,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		newVerifyCommand(),
 		newDumpCommand(),
 		newRepairCommand(),
+		newAdoptCommand(),
 		newVersionCommand(),
 	)
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.

@@ -42,6 +42,8 @@ type Broker struct {
 
 	// Storage lacks only the logger and the metrics.
 	Storage logmanager.Options
+	// KafkaMetadataDir is metadata.log.dir, or empty. Cordwood keeps nothing there.
+	KafkaMetadataDir string
 
 	consumerGroups consumerGroups
 
@@ -111,6 +113,8 @@ func (b *Broker) accept(name string, in input) error {
 		return err
 	}
 	switch {
+	case name == "metadata.log.dir":
+		b.KafkaMetadataDir = strings.TrimSpace(in.text)
 	case isKafkaKey(name):
 		b.ignored = append(b.ignored, name)
 	case in.strict:

@@ -1,5 +1,7 @@
 package config
 
+import "strings"
+
 // CheckTopicSetting says why no topic could have a setting, whatever its others are.
 func CheckTopicSetting(name, text string) error {
 	s, err := topicSetting(name)
@@ -7,4 +9,30 @@ func CheckTopicSetting(name, text string) error {
 		_, err = s.parse(text)
 	}
 	return err
+}
+
+// CheckDynamicSetting is CheckTopicSetting for a broker's settings that are made at run time.
+func CheckDynamicSetting(name, text string) error {
+	s, err := dynamicSetting(name)
+	if err == nil {
+		_, err = s.parse(text)
+	}
+	return err
+}
+
+// CheckGroupSetting is CheckTopicSetting for a group.
+func CheckGroupSetting(name, text string) error {
+	s, err := groupSetting(name)
+	if err == nil {
+		_, err = s.parse(text)
+	}
+	return err
+}
+
+// IsOwnSetting reports whether a topic or broker setting is one that does something here and that Kafka lacks.
+func IsOwnSetting(name string) bool {
+	if s, defined := topicScope[name]; defined {
+		return !isKafkaKey(s.broker) && s.kind.reason == "" && !strings.HasPrefix(name, "internal.")
+	}
+	return brokerScope[name] != nil && !isKafkaKey(name)
 }

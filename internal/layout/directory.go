@@ -24,7 +24,13 @@ const (
 	RecoveringFile = "cordwood-recovering"
 	// UnclaimedPrefix starts the name of a file of journaled batches whose partition was not found.
 	UnclaimedPrefix = "cordwood-unclaimed-"
+	// KafkaMetadataDir holds Kafka's metadata log, which Cordwood never changes.
+	KafkaMetadataDir = "__cluster_metadata-0"
 )
+
+// CleanShutdownMarker returns what Cordwood writes to checkpoint.CleanShutdownFile. It has no controller to
+// give it a broker epoch, which a Kafka that has served always has.
+func CleanShutdownMarker() []byte { return checkpoint.EncodeCleanShutdown(-1) }
 
 // Role is what a partition's directory is for. It is the end of its name.
 type Role string
@@ -82,5 +88,5 @@ func IsLegal(p checkpoint.Partition) bool {
 
 // IsForeignDir reports whether a directory in a log directory is known to be somebody else's.
 func IsForeignDir(name string) bool {
-	return name == "lost+found" || name == "__cluster_metadata-0" || name == "remote-log-index-cache"
+	return name == "lost+found" || name == KafkaMetadataDir || name == "remote-log-index-cache"
 }

@@ -31,6 +31,9 @@ type Adoption struct {
 	MetadataDir string `json:"metadata_dir"`
 	// QuorumEpoch rises with every start of Kafka.
 	QuorumEpoch int32 `json:"quorum_epoch"`
+	// StaticDefaults lists, with commas, the topic settings that delete records and whose defaults came from
+	// Kafka's static settings.
+	StaticDefaults string `json:"static_defaults,omitempty"`
 }
 
 // Adoption reports false unless the log directories were taken over from Kafka.

@@ -84,7 +84,7 @@ func (m *Manager) planTopic(plan *plan, request NewTopic) (metadata.CreateTopic,
 	if _, err := m.Layers(plan.image).LogConfig(request.Settings); err != nil {
 		return edit, err
 	}
-	if err := checkCoordinatorSettings(request.Name, request.Settings); err != nil {
+	if err := CheckCoordinatorSettings(request.Name, request.Settings); err != nil {
 		return edit, err
 	}
 	count, err := m.partitionCount(request)

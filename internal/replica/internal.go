@@ -16,8 +16,11 @@ const (
 	TransactionsTopic = "__transaction_state"
 )
 
+// ShareGroupsTopic is Kafka's, and is there only in directories that were adopted.
+const ShareGroupsTopic = "__share_group_state"
+
 // IsInternal reports whether a topic is one that only the broker may write to.
-func IsInternal(topic string) bool { return hasCoordinator(topic) || topic == "__share_group_state" }
+func IsInternal(topic string) bool { return hasCoordinator(topic) || topic == ShareGroupsTopic }
 
 func hasCoordinator(topic string) bool { return topic == OffsetsTopic || topic == TransactionsTopic }
 
@@ -50,8 +53,8 @@ func logConfig(layers config.Layers, name string, settings map[string]string) (l
 	return c, err
 }
 
-// checkCoordinatorSettings refuses the overrides that logConfig would not honour.
-func checkCoordinatorSettings(name string, settings map[string]string) error {
+// CheckCoordinatorSettings refuses the overrides that logConfig would not honour.
+func CheckCoordinatorSettings(name string, settings map[string]string) error {
 	if IsInternal(name) && isMirror(settings) {
 		return fmt.Errorf("%w: %s is the broker's own, and cannot be a mirror", kerr.InvalidConfig, name)
 	}

@@ -97,7 +97,7 @@ func catalog(image *metadata.Image, configs map[metadata.TopicID]log.Config) log
 		if image.Sequence() == 0 {
 			return logmanager.Stray, log.Config{}, fmt.Errorf(
 				"the log directories hold partition %q but no cordwood-metadata files: "+
-					"they are Kafka's, or the metadata was lost; restore those files, or use an empty directory", p.String())
+					"if they are Kafka's, run `broker adopt --config server.properties`; if the metadata was lost, restore those files", p.String())
 		}
 		if _, deleted := image.Tombstone(id); deleted {
 			return logmanager.Discard, log.Config{}, nil

@@ -125,7 +125,7 @@ func (m *Manager) planTopicSettings(image *metadata.Image, alteration Alteration
 	if err := checkMirrorKept(old, edit.Settings); err != nil {
 		return edit, err
 	}
-	return edit, checkCoordinatorSettings(topic.Name, edit.Settings)
+	return edit, CheckCoordinatorSettings(topic.Name, edit.Settings)
 }
 
 func (m *Manager) planGroupSettings(image *metadata.Image, alteration Alteration) (edit metadata.SetGroupSettings, err error) {

@@ -22,6 +22,7 @@ var serverFlags = []string{
 
 // Options describe a broker that is its own controller.
 type Options struct {
+	Release   string   // For package rig: the release to install, if not the constant Release.
 	Addr      string   // Optional.
 	Dir       string   // The log directory.
 	WorkDir   string   // Takes the settings file and the broker's output.

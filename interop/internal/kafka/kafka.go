@@ -32,8 +32,11 @@ type Kafka struct {
 }
 
 // Install fetches the broker and the tools of Release, unless they are cached.
-func Install() (Kafka, error) {
-	return InstallArtifacts(Release, "kafka_2.13", "kafka-tools")
+func Install() (Kafka, error) { return InstallBroker(Release) }
+
+// InstallBroker is Install for any release.
+func InstallBroker(release string) (Kafka, error) {
+	return InstallArtifacts(release, "kafka_2.13", "kafka-tools")
 }
 
 // InstallArtifacts fetches artifacts of the group org.apache.kafka, such as kafka-streams, with all that they

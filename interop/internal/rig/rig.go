@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -67,7 +68,9 @@ func own(t *testing.T, broker *server.Server) *server.Server {
 func NewKafka(t *testing.T, options kafka.Options) *server.Server {
 	t.Helper()
 	options.WorkDir = t.TempDir()
-	broker, err := Apache(t).Broker(options)
+	apache, err := kafka.InstallBroker(cmp.Or(options.Release, kafka.Release))
+	Check(t, err)
+	broker, err := apache.Broker(options)
 	Check(t, err)
 	return own(t, broker)
 }

@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cordwood/cordwood/internal/adopt"
+	"github.com/cordwood/cordwood/internal/config"
+)
+
+type adoptOptions struct {
+	configFile        string
+	settings, without []string
+	dryRun            bool
+}
+
+func newAdoptCommand() *cobra.Command {
+	var options adoptOptions
+	cmd := &cobra.Command{
+		Use:   "adopt --config FILE",
+		Short: "Take over the directories of a one-node Kafka, in place",
+		Long: `Take over the log directories of a one-node KRaft Kafka, 3.9 to 4.4, that has stopped or crashed. Nothing is
+copied, and after a clean stop of Cordwood, Kafka can start on them again. If it has, run adopt again.
+
+It refuses if anything would not carry over, and lists what. On directories that are adopted already, it
+lists what would not carry back. Settings are read as by serve.`,
+		Example: `  broker adopt --config server.properties --dry-run
+  broker adopt --config server.properties
+  broker adopt --config server.properties --without quotas,settings`,
+		Args: wantArgs(),
+		RunE: func(cmd *cobra.Command, _ []string) error { return options.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&options.configFile, "config", "", "read settings from Kafka's server.properties `FILE`")
+	flags.StringArrayVar(&options.settings, "set", nil, "give a broker setting as `KEY=VALUE`; may be repeated")
+	flags.StringSliceVar(&options.without, "without", nil, "go on without the `KINDS` that do not carry over: acls, users, quotas, settings, partitions")
+	flags.BoolVar(&options.dryRun, "dry-run", false, "report and change nothing; the broker may be running")
+	return cmd
+}
+
+func (o adoptOptions) run(cmd *cobra.Command) error {
+	if o.configFile == "" {
+		return usagef("--config is needed, to find Kafka's directories and its retention")
+	}
+	options := adopt.Options{DryRun: o.dryRun}
+	for _, kind := range o.without {
+		if !slices.Contains(adopt.Kinds, adopt.Kind(kind)) {
+			return usagef("--without takes any of %v, not %q", adopt.Kinds, kind)
+		}
+		options.Without = append(options.Without, adopt.Kind(kind))
+	}
+	overrides, err := parseSettings(o.settings)
+	if err != nil {
+		return err
+	}
+	if options.Settings, err = config.Load(config.Sources{File: o.configFile, Environment: os.Environ(), Overrides: overrides}); err != nil {
+		return err
+	}
+	report, err := adopt.Run(options)
+	out := &fileReport{cmd: cmd}
+	for _, loss := range report.Losses {
+		out.line("without %s: %s", loss.Kind, oneLine(loss.Text))
+	}
+	for _, note := range report.Notes {
+		out.line("note: %s", oneLine(note))
+	}
+	if err == nil {
+		o.summarise(out, report)
+	}
+	return cmp.Or(err, out.err)
+}
+
+func (o adoptOptions) summarise(out *fileReport, report adopt.Report) {
+	const what = "node %d of cluster %s, with %s and %s."
+	facts := []any{report.NodeID, oneLine(report.ClusterID), plural(report.Topics, "topic"), plural(report.Partitions, "partition")}
+	switch {
+	case report.Adopted:
+		out.line("Adopted already: "+what+" %s would not carry back to Kafka.", append(facts, plural(len(report.Notes), "change"))...)
+	case o.dryRun:
+		out.line("Would adopt "+what+" Nothing was changed.", facts...)
+	default:
+		out.line("Adopted "+what+" Start it with broker serve and the same settings.", facts...)
+	}
+}
