@@ -2,8 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -61,28 +63,27 @@ func (o adoptOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	report, err := adopt.Run(options)
-	out := &fileReport{cmd: cmd}
+	var text strings.Builder
 	for _, loss := range report.Losses {
-		out.line("without %s: %s", loss.Kind, oneLine(loss.Text))
+		fmt.Fprintf(&text, "without %s: %s\n", loss.Kind, oneLine(loss.Text))
 	}
 	for _, note := range report.Notes {
-		out.line("note: %s", oneLine(note))
+		fmt.Fprintf(&text, "note: %s\n", oneLine(note))
 	}
 	if err == nil {
-		o.summarise(out, report)
+		text.WriteString(oneLine(o.summary(report)) + "\n")
 	}
-	return cmp.Or(err, out.err)
+	return cmp.Or(err, printf(cmd, "%s", &text))
 }
 
-func (o adoptOptions) summarise(out *fileReport, report adopt.Report) {
-	const what = "node %d of cluster %s, with %s and %s."
-	facts := []any{report.NodeID, oneLine(report.ClusterID), plural(report.Topics, "topic"), plural(report.Partitions, "partition")}
+func (o adoptOptions) summary(report adopt.Report) string {
+	what := fmt.Sprintf("node %d of cluster %s, with %s and %s.",
+		report.NodeID, report.ClusterID, plural(report.Topics, "topic"), plural(report.Partitions, "partition"))
 	switch {
 	case report.Adopted:
-		out.line("Adopted already: "+what+" %s would not carry back to Kafka.", append(facts, plural(len(report.Notes), "change"))...)
+		return fmt.Sprintf("Adopted already: %s %s would not carry back to Kafka.", what, plural(len(report.Notes), "change"))
 	case o.dryRun:
-		out.line("Would adopt "+what+" Nothing was changed.", facts...)
-	default:
-		out.line("Adopted "+what+" Start it with broker serve and the same settings.", facts...)
+		return "Would adopt " + what + " Nothing was changed."
 	}
+	return "Adopted " + what + " Start it with broker serve and the same settings."
 }

@@ -46,6 +46,10 @@ func TestRoundTrip(t *testing.T) {
 				t.Fatal("Kafka's metadata log has changed")
 			}
 
+			// Not for the first life, in which a late heartbeat would raise the leader epochs.
+			for _, setting := range kafka.QuickRejoin {
+				s.kafka.Command = append(s.kafka.Command, "--override", setting)
+			}
 			s.check(s.kafka.Start())
 			s.useKafkaAgain()
 			_ = s.kafka.Stop() // The JVM's status tells of the signal.
@@ -72,6 +76,7 @@ func (s *site) fillKafka() {
 	s.check(s.begin("settled", "committed").EndTransaction(s.ctx, kgo.TryCommit))
 	s.check(s.begin("settled", "aborted").EndTransaction(s.ctx, kgo.TryAbort))
 	s.grow("orders")
+	s.expect("orders", 2)
 	s.altered(s.admin.AlterTopicConfigs(s.ctx, []kadm.AlterConfig{{Op: kadm.DeleteConfig, Name: "segment.ms"}}, "orders"))
 	s.altered(s.admin.AlterBrokerConfigs(s.ctx, []kadm.AlterConfig{{Name: "message.max.bytes", Value: new("2000000")}}))
 	s.altered(s.admin.AlterBrokerConfigs(s.ctx, []kadm.AlterConfig{

@@ -50,12 +50,12 @@ func newSite(t *testing.T, release, metadataDir string) *site {
 	s := &site{T: t, ctx: ctx, release: release, root: t.TempDir()}
 	s.kafka = rig.NewKafka(t, kafka.Options{
 		Release: release, Dir: s.path("one") + "," + s.path("two"), JavaFlags: []string{"-XX:TieredStopAtLevel=1"},
-		Settings: append([]string{
+		Settings: []string{
 			"metadata.log.dir=" + s.path(metadataDir), "metadata.log.max.record.bytes.between.snapshots=3000",
 			"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
 			"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2",
 			"group.initial.rebalance.delay.ms=0", "log.retention.hours=-1", "log.index.size.max.bytes=1024",
-		}, kafka.QuickRejoin...),
+		},
 	})
 	s.settingFlags = []string{"--config", s.kafka.Command[len(s.kafka.Command)-1], "--set", "authorizer.class.name="}
 	s.cordwood = rig.NewCordwood(t)
