@@ -56,6 +56,7 @@ type Cleaner struct {
 	options Options
 	limiter *rate.Limiter
 	metrics *metrics
+	gate    gate
 }
 
 // New returns a cleaner. It starts nothing.

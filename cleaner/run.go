@@ -83,7 +83,7 @@ func (s *scheduler) dispatch(ctx context.Context) {
 		if len(s.queue) == 0 && s.surveyDue {
 			s.survey()
 		}
-		if len(s.queue) == 0 {
+		if len(s.queue) == 0 || !s.gate.enter() {
 			return
 		}
 		t := s.queue[0]
@@ -92,6 +92,7 @@ func (s *scheduler) dispatch(ctx context.Context) {
 		s.running++
 		go func() {
 			o, err := s.clean(ctx, t.log)
+			s.gate.leave()
 			s.results <- result{tracked: t, outcome: o, err: err}
 		}()
 	}

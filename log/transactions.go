@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,13 +17,16 @@ type Marker struct {
 	CoordinatorEpoch int32
 	// RaisesEpoch says that ProducerEpoch is above the transaction's own, as with transaction.version 2.
 	RaisesEpoch bool
+	// TimestampMs is when the transaction was decided, or 0 for now. With the same in each of its markers,
+	// a time divides the transactions of all logs alike.
+	TimestampMs int64
 }
 
 // AppendMarker appends a marker, unless a later epoch of its producer or coordinator has been seen.
 // The transaction is decided for readers once Commit has returned.
 func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 	b := batch.NewMarker(marker.ProducerID, marker.ProducerEpoch,
-		batch.Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}, l.now().UnixMilli())
+		batch.Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}, cmp.Or(marker.TimestampMs, l.now().UnixMilli()))
 	return l.appendOwn(b, func() error {
 		return l.producers.CheckMarker(marker.ProducerID, marker.ProducerEpoch, marker.RaisesEpoch, marker.CoordinatorEpoch)
 	})

@@ -17,6 +17,8 @@ const (
 	defaultNodeID     = 1
 )
 
+var errHalfRestored = errors.New(`a restore into it did not finish; run "broker restore" again`)
+
 // claimDirectories locks the directories and settles whose they are. A disk that fails here takes only
 // its own directory offline; a mistake of the operator's stops the start.
 func (m *Manager) claimDirectories() error {
@@ -47,7 +49,7 @@ func (m *Manager) claimDirectories() error {
 
 func isMistake(err error) bool {
 	return errors.Is(err, vfs.ErrLocked) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) ||
-		errors.Is(err, checkpoint.ErrMalformed)
+		errors.Is(err, checkpoint.ErrMalformed) || errors.Is(err, errHalfRestored)
 }
 
 // claim locks the directory and returns its identity, or nil if it has none yet.
@@ -58,6 +60,9 @@ func (d *directory) claim() (_ *checkpoint.Meta, err error) {
 	}
 	if d.lock, err = fsys.Lock(d.file(layout.LockFile)); err != nil {
 		return nil, fmt.Errorf("cannot lock log directory %s: %w", d.path, err)
+	}
+	if _, err := fsys.Stat(d.file(layout.RestoringFile)); err == nil {
+		return nil, fmt.Errorf("log directory %s: %w", d.path, errHalfRestored)
 	}
 	path := d.file(checkpoint.MetaPropertiesFile)
 	data, err := vfs.ReadFile(fsys, path, maxSmallFileBytes)

@@ -62,6 +62,7 @@ func (m *Manager) startJobs() {
 	}
 	if !o.DisableCleaner {
 		c := cleaner.New(o.Cleaner)
+		m.cleaner = c
 		m.tasks.Repeat(task.Job{
 			Name: cleanerOffsetJob, Delay: task.Never, Interval: task.Never, Signal: m.cleaned,
 			Run: m.refreshOffsets(cleanerOffsetJob, checkpoint.CleanerFile),
@@ -109,6 +110,14 @@ func (m *Manager) sweep(ctx context.Context) {
 		d.emptyTrash(ctx)
 	}
 	m.eachLog(sweepJob, 1, func(_ context.Context, l *log.Log) error { return l.Sweep() })(ctx)
+}
+
+// PauseCompaction is cleaner.Cleaner.Pause. Call it after Load.
+func (m *Manager) PauseCompaction(duration time.Duration) (running int) {
+	if m.cleaner == nil {
+		return 0
+	}
+	return m.cleaner.Pause(duration)
 }
 
 // cleanerSource is a Manager as a cleaner.Source.

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/cleaner"
 	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/log"
@@ -39,6 +40,9 @@ var (
 
 // Manager owns log directories and their logs. It is safe for concurrent use.
 type Manager struct {
+	// cleaner is set by Load, unless it is disabled.
+	cleaner *cleaner.Cleaner
+
 	options   Options
 	tasks     *task.Runner
 	cache     *volume.Cache

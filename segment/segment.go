@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,6 +70,7 @@ type Segment struct {
 	data       *volume.File
 	// writebackPhase keeps partitions that grow in step from all being written back at once.
 	writebackPhase int64
+	stamp          uint64
 
 	indexMu sync.Mutex // Held while indexes are loaded, replaced or renamed. Guards options.Suffix.
 	indexes atomic.Pointer[indexes]
@@ -105,7 +107,7 @@ func newSegment(dir string, baseOffset int64, options Options) *Segment {
 	if options.IndexIntervalBytes == 0 {
 		options.IndexIntervalBytes = defaultIndexIntervalBytes
 	}
-	s := &Segment{baseOffset: baseOffset, dir: options.Dir, options: options, extent: emptyExtent(baseOffset)}
+	s := &Segment{baseOffset: baseOffset, dir: options.Dir, options: options, stamp: rand.Uint64(), extent: emptyExtent(baseOffset)}
 	s.writebackPhase = int64(crc32.ChecksumIEEE([]byte(dir)) % writebackStepBytes)
 	s.firstTimestamp.Store(unknown)
 	return s

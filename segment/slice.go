@@ -17,6 +17,17 @@ type Slice struct {
 	copied           []byte // Used when segment is nil.
 }
 
+// Slice returns a range of the segment's bytes, which the caller knows to be there. It looks at none of them.
+func (s *Segment) Slice(position, length int64) (Slice, error) {
+	if err := s.data.Hold(); err != nil {
+		return Slice{}, err
+	}
+	return Slice{segment: s, position: position, length: length}, nil
+}
+
+// Stamp is a random number that tells this Segment from any other, such as one that replaces it.
+func (s *Segment) Stamp() uint64 { return s.stamp }
+
 // Len returns the number of bytes.
 func (s Slice) Len() int { return int(s.length) + len(s.copied) }
 

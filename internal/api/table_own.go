@@ -16,6 +16,9 @@ func ownTable() []route {
 		// Retention has the keys from 20000.
 
 		// Backup has the keys from 20020.
+		own(extension.BackupCut, fixedBytes, call.backupCut),
+		backupReadRoute(),
+		own(extension.PauseCompaction, fixedBytes, call.pauseCompaction),
 
 		// Replay has the keys from 20040.
 		own(extension.MirrorAppend, anyBytes, call.mirrorAppend),

@@ -20,6 +20,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/config"
@@ -53,6 +54,7 @@ type Coordinator struct {
 	metrics  metrics
 	warnings *rate.Limiter
 	finisher *finisher
+	gate     markerGate
 	// started is closed once runtime is set, which its machines do not wait for.
 	started chan struct{}
 	runtime *coordinator.Runtime[*machine]
@@ -64,6 +66,7 @@ func Start(options Options) *Coordinator {
 		replicas: options.Replicas, groups: options.Groups, settings: options.Settings,
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		warnings: rate.NewLimiter(rate.Every(10*time.Second), 5),
+		gate:     markerGate{writing: semaphore.NewWeighted(allJobs)},
 		started:  make(chan struct{}),
 	}
 	c.metrics, c.finisher = newMetrics(options.Metrics, &c.census), newFinisher(c.finish)
@@ -189,10 +192,11 @@ func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
 			c.finisher.retire(j)
 			retired = true
 		}
+		marker.TimestampMs = m.transactions[j.id].updatedMs
 		return nil
 	})
 	if err == nil && !retired {
-		err = c.mark(ctx, j, marker, partitions)
+		err = c.gate.pass(ctx, j, func() error { return c.mark(ctx, j, marker, partitions) })
 	}
 	if err == nil && !retired {
 		// If this step is lost, the machine that is loaded next asks for another job.

@@ -18,10 +18,11 @@ const (
 type job struct {
 	id   string
 	done chan struct{}
-	// marked has the partitions that need no further attempt. Only the job's worker uses it.
-	marked map[Partition]bool
-	delay  time.Duration
-	retry  *time.Timer
+	// marked has the partitions that need no further attempt. Only the job's worker uses it, and halfMarked.
+	marked     map[Partition]bool
+	halfMarked bool
+	delay      time.Duration
+	retry      *time.Timer
 }
 
 // finisher runs jobs until they are retired. An id never has two: a marker from the slower one could

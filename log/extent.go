@@ -1,0 +1,91 @@
+package log
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/segment"
+)
+
+// ErrReplaced says that a segment is no longer the one that an Extent describes.
+var ErrReplaced = fmt.Errorf("%w: the segment has been removed, rewritten or opened again", kerr.OffsetNotAvailable)
+
+// Extent is the committed part of a segment at one moment.
+type Extent struct {
+	Base, Bytes int64
+	// Stamp stays the same only while the segment does nothing but grow. It does not outlast the Log.
+	Stamp uint64
+}
+
+// Still is a log as it was at one moment.
+type Still struct {
+	Offsets
+	FirstDirty int64
+	view       view
+}
+
+// Still does no I/O, so that many logs can be caught in quick succession.
+func (l *Log) Still() (Still, error) {
+	v, err := l.view()
+	return Still{Offsets: v.Offsets, FirstDirty: l.FirstDirtyOffset(), view: v}, err
+}
+
+// Extents lists the segments that had bytes between the start offset and the high watermark.
+func (s *Still) Extents() ([]Extent, error) {
+	var extents []Extent
+	for each := range s.view.segments.from(s.Start) {
+		size, err := s.view.committedBytes(each)
+		if err != nil {
+			return nil, replacedIfGone(err)
+		}
+		if size > 0 {
+			extents = append(extents, Extent{Base: each.BaseOffset(), Bytes: size, Stamp: s.view.stamp(each)})
+		}
+	}
+	return extents, nil
+}
+
+func (v *view) committedBytes(s *segment.Segment) (int64, error) {
+	switch {
+	case s.BaseOffset() < v.highWatermark.base:
+		return s.Size()
+	case s.BaseOffset() == v.highWatermark.base:
+		return v.highWatermark.position, nil
+	}
+	return 0, nil
+}
+
+// stamp takes in the era, since a truncation keeps the Segment.
+func (v *view) stamp(s *segment.Segment) uint64 { return s.Stamp() + v.era }
+
+// ReadExtent returns bytes of the segment that has the given base offset and stamp, unchecked. They need
+// not be whole batches. The caller must release them.
+func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segment.Slice, error) {
+	v, err := l.view()
+	if err != nil {
+		return segment.Slice{}, err
+	}
+	s := v.segments.holding(base)
+	if s.BaseOffset() != base || v.stamp(s) != stamp {
+		return segment.Slice{}, ErrReplaced
+	}
+	size, err := v.committedBytes(s)
+	if err != nil {
+		return segment.Slice{}, replacedIfGone(err)
+	}
+	if position < 0 || length < 0 || length > size-position {
+		return segment.Slice{}, fmt.Errorf("%w: %d bytes from %d are not within the segment's %d", kerr.InvalidRequest, length, position, size)
+	}
+	slice, err := s.Slice(position, length)
+	return slice, replacedIfGone(err)
+}
+
+func replacedIfGone(err error) error {
+	if errors.Is(err, fs.ErrClosed) || errors.Is(err, fs.ErrNotExist) {
+		return ErrReplaced
+	}
+	return err
+}
