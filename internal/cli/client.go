@@ -26,6 +26,13 @@ const allPartitions = -1
 type clientOptions struct {
 	bootstrap string
 	timeout   time.Duration
+	// flag is where the address came from, if that is not --bootstrap-server.
+	flag string
+}
+
+// other returns the options for a second cluster, whose address is the value of a flag.
+func (o *clientOptions) other(flag, address string) clientOptions {
+	return clientOptions{bootstrap: address, timeout: o.timeout, flag: flag}
 }
 
 func (o *clientOptions) addFlags(cmd *cobra.Command) {
@@ -42,7 +49,7 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	}
 	seeds := strings.FieldsFunc(strings.ReplaceAll(o.bootstrap, "PLAINTEXT://", ""), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(seeds) == 0 || strings.Contains(strings.Join(seeds, ""), "/") {
-		return nil, usagef("--bootstrap-server takes HOST:PORT, not %q", o.bootstrap)
+		return nil, usagef("%s takes HOST:PORT, not %q", cmp.Or(o.flag, "--bootstrap-server"), o.bootstrap)
 	}
 	client, err := kgo.NewClient(slices.Concat(extension.ClientOptions(), []kgo.Opt{
 		kgo.SeedBrokers(seeds...),
@@ -62,6 +69,9 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 			err = errno
 		} else if ctx.Err() != nil {
 			err = fmt.Errorf("no answer in Kafka's protocol within %v", o.timeout)
+		}
+		if o.flag != "" {
+			return nil, fmt.Errorf("cannot reach a broker at %s: %w; check %s", o.bootstrap, err, o.flag)
 		}
 		return nil, fmt.Errorf("cannot reach a broker at %s: %w; start one with \"broker serve\", or give its address with -b",
 			o.bootstrap, err)

@@ -27,6 +27,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		newTopicCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
+		newReplayCommand(),
+		newMirrorCommand(),
 		newBenchCommand(),
 		newVerifyCommand(),
 		newDumpCommand(),

@@ -46,8 +46,8 @@ type Manager struct {
 
 	// changing serialises changes to topics and settings. Produces and fetches never take it.
 	changing sync.Mutex
-	// mirroring is held for reading through an append to a mirror, and by Promote, before changing.
-	mirroring sync.RWMutex
+	// mirroring is held from the check of a mirror's end through the append, and by Promote, before changing.
+	mirroring sync.Mutex
 	// served lags behind the store while a change is under way, so that clients never see half of it.
 	served atomic.Pointer[servedImage]
 

@@ -32,14 +32,15 @@ func isMirror(settings map[string]string) bool {
 // IsMirror reports whether the topic takes records from AppendMirrored only.
 func (t *Topic) IsMirror() bool { return isMirror(t.Settings) }
 
-// IgnoresMarker reports whether a producer's marker must be left out of one of the topic's partitions.
-// A local transaction can name a mirror, but has no records there for the marker to decide.
-func (t *Topic) IgnoresMarker(producerID int64) bool {
-	return t.IsMirror() && producerID&foreignProducer == 0
+// MirrorMarker stands in for AppendMarker in a mirror, where a marker would take one of the source's
+// offsets. A local transaction can name a mirror but has no records there, so its marker is left out.
+// One of the source's transactions is the source's to end.
+func (p Partition) MirrorMarker(producerID int64) (Write, error) {
+	if producerID&foreignProducer != 0 {
+		return Write{}, ErrMirror
+	}
+	return Write{log: p.Log}, nil
 }
-
-// NoWrite returns a write of nothing, which is committed already.
-func (p Partition) NoWrite() Write { return Write{log: p.Log} }
 
 // checkMirrorKept refuses to turn a topic into a mirror or back by its settings.
 func checkMirrorKept(old, next map[string]string) error {
@@ -61,8 +62,8 @@ type MirroredWrite struct {
 // epoch and with foreignProducer in their producer ids. It modifies the batches but does not keep them.
 // After an error the partition may hold some of them.
 func (m *Manager) AppendMirrored(in extension.MirrorBatches) (MirroredWrite, error) {
-	m.mirroring.RLock()
-	defer m.mirroring.RUnlock()
+	m.mirroring.Lock()
+	defer m.mirroring.Unlock()
 	topic := m.TopicByID(metadata.TopicID(in.TopicID))
 	p, err := topic.Partition(in.Partition, NoEpoch)
 	if err != nil {

@@ -60,8 +60,8 @@ func (c *Coordinator) appendMarker(marker log.Marker, to Partition) (replica.Wri
 	if err != nil {
 		return replica.Write{}, err
 	}
-	if topic.IgnoresMarker(marker.ProducerID) {
-		return partition.NoWrite(), nil
+	if topic.IsMirror() {
+		return partition.MirrorMarker(marker.ProducerID)
 	}
 	return partition.AppendMarker(marker)
 }
