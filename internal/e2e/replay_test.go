@@ -47,11 +47,11 @@ func TestReplayKeepsTheCommittedRecordsOfARange(t *testing.T) {
 	check(t, err)
 	requireEqual(t, "retention.ms", retention, "-1")
 
-	// One partition shows the order in which they are sent. Both bounds lie inside batches.
+	// One partition shows the order in which they are sent. Both bounds lie inside batches, after markers with today's time.
 	check(t, other.CreateTopic("merged", 1, nil))
 	source.launch("replay", "orders", "--to", "merged", "--to-server", other.Addr, "--speed", "1000",
-		"--from", "2020-01-01T00:00:05Z", "--until", "2020-01-01T00:01:05Z").expect(0, "older than the retention.ms of merged")
-	requireSameRecords(t, other.records("merged", 0), committed[5:45])
+		"--from", "2020-01-01T00:00:25Z", "--until", "2020-01-01T00:01:05Z").expect(0, "older than the retention.ms of merged")
+	requireSameRecords(t, other.records("merged", 0), committed[15:45])
 
 	// With another count, a key goes where a producer would put it.
 	check(t, other.CreateTopic("spread", 5, map[string]string{"retention.ms": "-1"}))
@@ -103,7 +103,7 @@ func TestReplayGoesOnAfterAKill(t *testing.T) {
 
 	// It outlives both brokers, and repeats nothing for that.
 	running = source.launch(append(slowly, "--follow")...)
-	running.awaitOutput("going on from offset")
+	running.awaitOutput("going on from the position")
 	for _, broker := range []site{target, source} {
 		target.awaitGrowth("numbers")
 		broker.Kill()

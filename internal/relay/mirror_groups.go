@@ -68,7 +68,7 @@ func (m *mirror) commitPositions(ctx context.Context, plan *mirrorPlan) error {
 			}
 		})
 	}
-	m.report.Groups = len(wanted)
+	m.report.Groups = max(m.report.Groups, len(wanted))
 	ours, err := m.fetchGroups(ctx, m.target, slices.Sorted(maps.Keys(wanted)))
 	if err != nil {
 		return fmt.Errorf("cannot read the positions here: %w", err)

@@ -17,7 +17,7 @@ import (
 // checkpointInterval is how often a replay notes how far the target has acknowledged it.
 const checkpointInterval = time.Second
 
-// Bound is one end of a range: in each partition, Offset or else the first record at or after Time.
+// Bound is one end of a range: in each partition, Offset or else the first committed record at or after Time.
 type Bound struct {
 	Offset int64
 	Time   time.Time
@@ -39,6 +39,7 @@ type ReplayOptions struct {
 	// Rate is in records a second, and Speed a multiple of the pace that the timestamps show. Zero is no limit.
 	Rate, Speed float64
 	// Group names a consumer group at the source that keeps the replay's position, or is empty.
+	// A position that it has takes the place of From.
 	Group string
 	// Timeout bounds each request and, unless Follow is set, how long a failure is waited out.
 	Timeout  time.Duration
@@ -121,14 +122,14 @@ func (r *replay) open(ctx context.Context) error {
 
 // placeRange gives the reader its partitions.
 func (r *replay) placeRange(ctx context.Context, topic kadm.TopicDetail) error {
-	admin := r.source.admin
-	starts := listed(admin.ListStartOffsets(ctx, r.Topic))
-	froms, untils := r.lookUp(ctx, topic, r.From, starts), r.lookUp(ctx, topic, r.Until, listed(admin.ListEndOffsets(ctx, r.Topic)))
-	// The stable ends come after the bounds, so that a transaction which ends meanwhile is inside them.
-	stables, ends := listed(admin.ListCommittedOffsets(ctx, r.Topic)), listed(admin.ListEndOffsets(ctx, r.Topic))
 	if err := r.loadSaved(ctx); err != nil {
 		return err
 	}
+	admin := r.source.admin
+	starts := listed(admin.ListStartOffsets(ctx, r.Topic))
+	froms := r.lookUp(ctx, topic, r.From, starts)
+	stables, ends := listed(admin.ListCommittedOffsets(ctx, r.Topic)), listed(admin.ListEndOffsets(ctx, r.Topic))
+	untils := r.lookUp(ctx, topic, r.Until, ends)
 	for _, partition := range topic.Partitions.Sorted() {
 		index := partition.Partition
 		if r.Partition >= 0 && index != r.Partition {
@@ -142,27 +143,31 @@ func (r *replay) placeRange(ctx context.Context, topic kadm.TopicDetail) error {
 		if err := cmp.Or(startErr, fromErr, untilErr, stableErr, endErr); err != nil {
 			return err
 		}
-		if saved, found := r.saved[index]; found && (saved > from || r.From == nil) {
-			r.Observer.Notice(fmt.Sprintf("going on from offset %d of %s-%d, where group %q stands", saved, r.Topic, index, r.Group))
-			from = saved
+		p := r.reader.add(partition)
+		p.next, p.end, p.expectedEnd = from, stable, until
+		advice := "see --from and --partition"
+		if saved, found := r.saved[index]; found {
+			p.next, advice = saved, fmt.Sprintf("that is where group %q stands", r.Group)
+		} else if r.From != nil && !r.From.Time.IsZero() {
+			p.fromMs = r.From.Time.UnixMilli()
 		}
-		switch {
-		case from < start || from > end:
-			return fmt.Errorf("%s-%d starts at offset %d and ends at %d, so it cannot be replayed from %d; see --from and --partition",
-				r.Topic, index, start, end, from)
-		case r.Follow:
-			until = math.MaxInt64
-		case max(from, stable) < min(until, end):
-			r.Observer.Notice(fmt.Sprintf("%s-%d is replayed only up to offset %d, where a transaction is still open", r.Topic, index, stable))
-			fallthrough
-		default:
-			until = min(until, stable)
+		if p.next < start || p.next > end {
+			return fmt.Errorf("%s starts at offset %d and ends at %d, so it cannot be replayed from %d; %s", &p.cursor, start, end, p.next, advice)
 		}
-		r.reader.add(partition, from, until, stable)
+		if r.Until != nil && !r.Until.Time.IsZero() {
+			p.untilMs, until = r.Until.Time.UnixMilli(), end
+		}
+		if !r.Follow {
+			p.until, p.heldBack = min(until, stable), max(p.next, stable) < min(until, end)
+		}
+	}
+	if len(r.saved) > 0 {
+		r.Observer.Notice(fmt.Sprintf("going on from the position of group %q", r.Group))
 	}
 	return nil
 }
 
+// lookUp may put a time too early, since brokers also find markers and aborted records by their timestamps.
 func (r *replay) lookUp(ctx context.Context, topic kadm.TopicDetail, bound *Bound, otherwise offsetList) offsetList {
 	switch {
 	case bound == nil:
@@ -211,6 +216,7 @@ func (r *replay) run(ctx context.Context) error {
 		case err != nil:
 			return err
 		case record == nil && r.reader.finished():
+			r.noteOpenTransactions()
 			return nil
 		case record == nil:
 			continue
@@ -222,6 +228,14 @@ func (r *replay) run(ctx context.Context) error {
 		}
 		if err := r.writer.send(ctx, r.reader.take()); err != nil {
 			return err
+		}
+	}
+}
+
+func (r *replay) noteOpenTransactions() {
+	for _, p := range r.reader.partitions {
+		if p.heldBack {
+			r.Observer.Notice(fmt.Sprintf("%s was replayed only up to offset %d, where a transaction is still open", &p.cursor, p.until))
 		}
 	}
 }

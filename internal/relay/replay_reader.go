@@ -55,7 +55,14 @@ type partitionReader struct {
 	cursor
 	// until ends the range, and end is how far the partition is known to be readable.
 	until, end int64
-	batches    []byte
+	// expectedEnd is a guess at until, for showing progress.
+	expectedEnd int64
+	// heldBack says that an open transaction has lowered until.
+	heldBack bool
+	// The range begins with the first record that reaches fromMs, and ends before the first that reaches untilMs.
+	fromMs, untilMs int64
+
+	batches []byte
 	// aborted has the transactions that have not begun yet, in order, and aborting the producers in one.
 	aborted  []kmsg.FetchResponseTopicPartitionAbortedTransaction
 	aborting map[int64]bool
@@ -71,11 +78,14 @@ func newMergeReader(options ReplayOptions, topic kadm.TopicDetail, settings map[
 	}
 }
 
-func (m *mergeReader) add(partition kadm.PartitionDetail, from, until, end int64) {
-	m.partitions = append(m.partitions, &partitionReader{
-		cursor: cursor{topic: m.topic.Topic, topicID: m.topic.ID, index: partition.Partition, leader: partition.Leader, compacted: m.compacted, next: from},
-		until:  until, end: end, aborting: map[int64]bool{},
-	})
+// add returns a reader of the whole partition, which the caller may narrow.
+func (m *mergeReader) add(partition kadm.PartitionDetail) *partitionReader {
+	p := &partitionReader{
+		cursor: cursor{topic: m.topic.Topic, topicID: m.topic.ID, index: partition.Partition, leader: partition.Leader, compacted: m.compacted},
+		until:  math.MaxInt64, fromMs: math.MinInt64, untilMs: math.MaxInt64, aborting: map[int64]bool{},
+	}
+	m.partitions = append(m.partitions, p)
+	return p
 }
 
 // reached is the offset before which all has been taken.
@@ -100,7 +110,11 @@ func (m *mergeReader) finished() bool { return len(m.unread()) == 0 }
 
 func (m *mergeReader) offsetsLeft() (left int64) {
 	for _, p := range m.partitions {
-		left += max(min(p.until, p.end)-p.reached(), 0)
+		end := min(p.until, p.end)
+		if p.reached() <= p.expectedEnd {
+			end = min(end, p.expectedEnd)
+		}
+		left += max(end-p.reached(), 0)
 	}
 	return left
 }
@@ -205,7 +219,7 @@ func (m *mergeReader) refresh(ctx context.Context) error {
 	}
 	m.topic, m.nextRefresh = topics[name], time.Now().Add(refreshInterval)
 	for m.grows && len(m.partitions) < len(m.topic.Partitions) {
-		m.add(m.topic.Partitions[int32(len(m.partitions))], 0, math.MaxInt64, 0)
+		m.add(m.topic.Partitions[int32(len(m.partitions))])
 	}
 	for _, p := range m.partitions {
 		p.leader = m.topic.Partitions[p.index].Leader
@@ -251,7 +265,8 @@ func (p *partitionReader) decode() error {
 			}
 			p.records = records
 		}
-		p.batches, p.next = p.batches[len(b):], min(max(p.next, b.LastOffset()+1), p.until)
+		p.batches = p.batches[len(b):]
+		p.next = min(max(p.next, b.LastOffset()+1), p.until)
 	}
 	return nil
 }
@@ -261,11 +276,15 @@ func (p *partitionReader) recordsOf(b batch.Batch) (records []*kgo.Record, _ err
 		switch {
 		case err != nil:
 			return nil, err
-		case record.Offset < p.next || record.Offset >= p.until:
+		case record.Offset < p.next || record.Offset >= p.until || record.Timestamp < p.fromMs:
 			continue
+		case record.Timestamp >= p.untilMs && p.untilMs < math.MaxInt64:
+			p.until, p.heldBack = record.Offset, false
+			return records, nil
 		case record.Timestamp > maxTimestamp || record.Timestamp < -maxTimestamp:
 			return nil, fmt.Errorf("the timestamp %d at offset %d is centuries away", record.Timestamp, record.Offset)
 		}
+		p.fromMs = math.MinInt64
 		copied := &kgo.Record{
 			Key: bytes.Clone(record.Key), Value: bytes.Clone(record.Value), Timestamp: time.UnixMilli(record.Timestamp),
 			Partition: p.index, Offset: record.Offset,
