@@ -26,6 +26,7 @@ import (
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/retention"
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/version"
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -49,6 +50,7 @@ type Broker struct {
 	store        *metadata.Store
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
+	retention    *retention.Manager
 	server       *wire.Server
 
 	closeOnce sync.Once
@@ -116,7 +118,11 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	}
 	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
-	handler := api.New(api.Options{Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Settings: b.settings, Logger: b.logger, Metrics: b.metrics})
+	b.retention = retention.Start(retention.Options{Replicas: replicas, Logger: b.logger, Metrics: b.metrics})
+	handler := api.New(api.Options{
+		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention,
+		Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
+	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	_, spareDescriptors := volume.SplitDescriptors()
 	b.server = wire.Serve(handler, b.listeners, wire.Options{
@@ -203,6 +209,7 @@ func (b *Broker) stop() error {
 		b.server.Close()
 	}
 	if b.transactions != nil {
+		b.retention.Close()
 		b.transactions.Close()
 		b.groups.Close()
 	}

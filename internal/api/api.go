@@ -20,6 +20,7 @@ import (
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/retention"
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/wire"
 )
@@ -36,6 +37,7 @@ type Options struct {
 	Replicas     *replica.Manager
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
+	Retention    *retention.Manager
 	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
 	Settings *config.Broker
 	Logger   *slog.Logger
@@ -47,6 +49,7 @@ type Handler struct {
 	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
+	retention    *retention.Manager
 	settings     *config.Broker
 	logger       *slog.Logger
 	metrics      metrics
@@ -75,6 +78,7 @@ func New(options Options) *Handler {
 		replicas:      options.Replicas,
 		groups:        options.Groups,
 		transactions:  options.Transactions,
+		retention:     options.Retention,
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics:       newMetrics(options.Metrics),

@@ -19,6 +19,7 @@ import (
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/retention"
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
@@ -91,11 +92,15 @@ func (s *server) serve(disk vfs.FS) {
 	must(t, err)
 	groups := group.Start(group.Options{Replicas: replicas, Settings: static.Groups, Metrics: s.metrics})
 	transactions := txn.Start(txn.Options{Replicas: replicas, Groups: groups, Settings: static.Transactions, Metrics: s.metrics})
-	s.handler, s.addr = api.New(api.Options{Replicas: replicas, Groups: groups, Transactions: transactions, Settings: static, Metrics: s.metrics}), socket.Addr().String()
+	cuts := retention.Start(retention.Options{Replicas: replicas, Metrics: s.metrics})
+	s.handler, s.addr = api.New(api.Options{
+		Replicas: replicas, Groups: groups, Transactions: transactions, Retention: cuts, Settings: static, Metrics: s.metrics,
+	}), socket.Addr().String()
 	served := wire.Serve(s.handler, []wire.Listener{{Name: "PLAINTEXT", Socket: socket}},
 		wire.Options{MaxRequestBytes: static.SocketRequestMaxBytes, Metrics: s.metrics})
 	stop := sync.OnceValue(func() error {
 		served.Close()
+		cuts.Close()
 		transactions.Close()
 		groups.Close()
 		return errors.Join(store.Close(), logs.Close())

@@ -14,6 +14,8 @@ import (
 func ownTable() []route {
 	return []route{
 		// Retention has the keys from 20000.
+		own(extension.Lease, positionsBytes, call.lease),
+		own(extension.RecordBackup, positionsBytes, call.recordBackup),
 
 		// Backup has the keys from 20020.
 		own(extension.BackupCut, fixedBytes, call.backupCut),

@@ -24,6 +24,8 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	AllocateProducerIDs{}.kind(): decodeEdit[AllocateProducerIDs],
 	Seed{}.kind():                decodeEdit[Seed],
 	Claim{}.kind():               decodeEdit[Claim],
+	RecordBackup{}.kind():        decodeEdit[RecordBackup],
+	SetLease{}.kind():            decodeEdit[SetLease],
 }
 
 type taggedEdit[Body any] struct {
@@ -75,11 +77,14 @@ type snapshot struct {
 	Groups         []SetGroupSettings  `json:"groups,omitempty"`
 	NextProducerID int64               `json:"next_producer_id"`
 	Adoption       Adoption            `json:"adoption,omitzero"`
+	Backup         BackupTimes         `json:"backup,omitzero"`
+	Leases         map[string]int64    `json:"leases,omitempty"`
 }
 
 // encodeImage is deterministic: equal images give equal bytes.
 func encodeImage(m *Image) ([]byte, error) {
 	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID, Adoption: m.adoption}
+	state.Backup, state.Leases = m.backupTimes, m.leases
 	for topic := range m.Topics() {
 		state.Topics = append(state.Topics, CreateTopic{
 			Name: topic.Name, ID: topic.ID, Settings: topic.Settings,
@@ -108,6 +113,7 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 	}
 	m := NewImage()
 	m.sequence, m.nextProducerID, m.adoption = sequence, state.NextProducerID, state.Adoption
+	m.backupTimes, m.leases = state.Backup, state.Leases
 	for _, tombstone := range state.Tombstones {
 		m.tombstones.ReplaceOrInsert(tombstone)
 	}

@@ -21,7 +21,7 @@ const (
 	maxGroupNameBytes     = 1024
 )
 
-// Edit is one change to an Image. The types in this file are all that there are.
+// Edit is one change to an Image. The types in this package are all that there are.
 type Edit interface {
 	// kind names the edit in the journal.
 	kind() string

@@ -39,6 +39,8 @@ type Partition struct {
 	// PlacedOn lists the replicas that have created the partition's directory. If such a node does
 	// not find the directory, data is missing; any other replica has yet to create it.
 	PlacedOn []int32 `json:"placed_on,omitempty"`
+	// BackedUpTo is the first offset that the last backup lacks.
+	BackedUpTo int64 `json:"backed_up_to,omitempty"`
 }
 
 // NewPartition returns a partition whose replicas are all in sync, led by the first.
@@ -75,6 +77,8 @@ type Image struct {
 	groupSettings  *btree.BTreeG[SetGroupSettings]
 	nextProducerID int64
 	adoption       Adoption
+	backupTimes    BackupTimes
+	leases         map[string]int64
 }
 
 type foldedName struct{ folded, name string }

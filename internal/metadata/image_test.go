@@ -53,6 +53,7 @@ func everyKindOfEdit() []Edit {
 		AddPartitions{TopicID: topicID(1), Partitions: partitions(2, 1)},
 		PlacePartitions{TopicID: topicID(1), Node: 1, Indexes: []int32{0, 2, 2}},
 		SetTopicSettings{TopicID: topicID(1), Settings: map[string]string{"k": "<\x00\"é\n>"}},
+		RecordBackup{Times: BackupTimes{TakenMs: 7}, Positions: []BackupPosition{{topicID(1), 1, 9}}}, SetLease{Name: "replay", Millis: 5},
 		DeleteTopic{TopicID: topicID(2)}, DeleteTopic{TopicID: topicID(3)}, ForgetTopic{TopicID: topicID(3)},
 		SetBrokerSettings{Node: ClusterDefault, Settings: map[string]string{"scope": "all"}},
 		SetBrokerSettings{Node: 1, Settings: map[string]string{"scope": "one"}},

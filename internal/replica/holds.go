@@ -1,0 +1,27 @@
+package replica
+
+import "github.com/cordwood/cordwood/internal/metadata"
+
+// RecordBackup durably notes a backup. Positions in partitions that do not exist are passed over.
+func (m *Manager) RecordBackup(times metadata.BackupTimes, positions []metadata.BackupPosition) error {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	image, edit := m.store.Image(), metadata.RecordBackup{Times: times}
+	for _, position := range positions {
+		if state, found := image.Partition(position.TopicID, position.Index); found && state.BackedUpTo != position.Offset {
+			edit.Positions = append(edit.Positions, position)
+		}
+	}
+	defer m.publish()
+	_, err := m.store.Commit(edit)
+	return err
+}
+
+// SetLease durably notes that a lease has begun or ended.
+func (m *Manager) SetLease(edit metadata.SetLease) error {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	defer m.publish()
+	_, err := m.store.Commit(edit)
+	return err
+}
