@@ -26,7 +26,7 @@ const command = "`broker adopt --config server.properties`"
 func Check(fsys vfs.FS, dirs []string, settings *config.Broker, image *metadata.Image) error {
 	fsys = vfs.OrOS(fsys)
 	adoption, adopted := image.Adoption()
-	if !adopted && image.Sequence() > 0 {
+	if len(dirs) == 0 || !adopted && image.Sequence() > 0 {
 		return nil
 	}
 	for _, dir := range append(slices.Clone(dirs), settings.KafkaMetadataDir, adoption.MetadataDir) {
@@ -38,6 +38,9 @@ func Check(fsys vfs.FS, dirs []string, settings *config.Broker, image *metadata.
 		case errors.Is(err, fs.ErrNotExist):
 			continue
 		case !adopted:
+			if _, err := identify(fsys, []string{dirs[0], dir}, -1); err != nil {
+				continue // Kafka's settings, with its metadata.log.dir, are being used for other log directories.
+			}
 			return fmt.Errorf("%s is Kafka's; take it over with %s, or use an empty directory", dir, command)
 		case (err != nil || epoch != adoption.QuorumEpoch) && !lastUsedByCordwood(fsys, dirs):
 			return fmt.Errorf("the log directories have been used by Kafka since they were adopted; run %s again, to pick up what it changed", command)

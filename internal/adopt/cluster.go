@@ -14,7 +14,8 @@ import (
 
 // cluster is what the records of Kafka's metadata log add up to. It does no I/O.
 type cluster struct {
-	topics map[metadata.TopicID]*topic
+	topics         map[metadata.TopicID]*topic
+	partitionCount int
 	// deleted holds the topics whose deletion is in the log. A snapshot tells of none.
 	deleted        map[metadata.TopicID]bool
 	settings       map[resource]map[string]string
@@ -101,7 +102,7 @@ func (c *cluster) removeTopic(id metadata.TopicID) error {
 	}
 	delete(c.settings, resource{kmsg.ConfigResourceTypeTopic, t.name})
 	delete(c.topics, id)
-	c.deleted[id] = true
+	c.deleted[id], c.partitionCount = true, c.partitionCount-len(t.partitions)
 	return nil
 }
 
@@ -111,11 +112,14 @@ func (c *cluster) putPartition(id metadata.TopicID, index int32, state partition
 	switch {
 	case t == nil:
 		return fmt.Errorf("it adds a partition to topic %s, which does not exist", id)
-	case index < 0 || index >= metadata.MaxPartitions:
-		return fmt.Errorf("it gives topic %s partition %d, and the limit is %d partitions", t.name, index, metadata.MaxPartitions)
-	case int(index) >= len(t.partitions):
-		t.partitions = append(t.partitions, make([]partition, int(index)+1-len(t.partitions))...)
+	case index < 0:
+		return errMalformed
 	}
+	added := max(int(index)+1-len(t.partitions), 0)
+	if c.partitionCount += added; c.partitionCount > metadata.MaxPartitions {
+		return fmt.Errorf("it gives topic %s partition %d, and the limit is %d partitions in all", t.name, index, metadata.MaxPartitions)
+	}
+	t.partitions = append(t.partitions, make([]partition, added)...)
 	t.partitions[index] = state
 	return nil
 }

@@ -185,7 +185,7 @@ func (s *site) files(dir string) map[string]string {
 	return contents
 }
 
-// save leaves out the indexes of the metadata log, which are 10 MB of zeros each.
+// save leaves out the files that are megabytes of zeros: the indexes of the metadata log, and Cordwood's reserve.
 func (s *site) save(stage string) {
 	if *saveDir == "" {
 		return
@@ -194,7 +194,7 @@ func (s *site) save(stage string) {
 	s.check(err)
 	archive := zip.NewWriter(file)
 	for name, data := range s.files(s.root) {
-		if !strings.Contains(name, "__cluster_metadata") || !strings.HasSuffix(name, "index") {
+		if len(data) < 1<<20 {
 			entry, err := archive.Create(name)
 			s.check(err)
 			_, err = entry.Write([]byte(data))
