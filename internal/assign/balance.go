@@ -41,7 +41,7 @@ type search struct {
 func (s *search) findReceiver(donor *holder) *holder {
 	s.number++
 	donor.searched, s.reached = s.number, append(s.reached[:0], donor)
-	for i := 0; i < len(s.reached); i++ {
+	for i := 0; i < len(s.reached); i++ { //nolint:intrange // It grows meanwhile.
 		// A partition that changes hands anyway is passed on for free, so those are tried first.
 		for _, onlyGained := range []bool{true, false} {
 			for _, from := range s.reached[i].holdings {

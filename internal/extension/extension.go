@@ -21,8 +21,10 @@ import (
 )
 
 const (
-	// FirstKey and LastKey bound the keys of all operations.
-	FirstKey, LastKey int16 = 20000, 20099
+	// FirstKey is the lowest key that an operation may have.
+	FirstKey int16 = 20000
+	// LastKey is the highest.
+	LastKey int16 = 20099
 	// Version is that of every request. A change that an added field cannot express raises it.
 	Version int16 = 0
 	// SoftwareName is what a client calls itself in ApiVersions to be told of these keys. Kafka's

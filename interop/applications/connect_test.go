@@ -155,7 +155,7 @@ func (p *pipe) running(connector string) error {
 	if err := p.call(http.MethodGet, connector+"/status", nil, &status); err != nil {
 		return err
 	}
-	states := append(status.Tasks, status.Connector)
+	states := append(slices.Clone(status.Tasks), status.Connector)
 	if slices.ContainsFunc(states, func(s state) bool { return s.State == "FAILED" }) {
 		p.worker.t.Fatalf("the %s has failed: %+v", connector, status)
 	}

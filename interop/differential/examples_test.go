@@ -33,7 +33,7 @@ func createTooManyPartitions(s *scene) {
 }
 
 func deleteByNameAndID(s *scene) {
-	topic := s.newTopic("a", 1)
+	topic := s.newTopic(1)
 	askAt(s, 6, &kmsg.DeleteTopicsRequest{TimeoutMillis: timeoutMillis, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic.name}, {TopicID: topic.id}}})
 }
 
@@ -45,12 +45,12 @@ func growInternalTopic(s *scene) {
 
 func describeTopicSettings(s *scene) {
 	ask(s, &kmsg.DescribeConfigsRequest{IncludeSynonyms: true, Resources: []kmsg.DescribeConfigsRequestResource{
-		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: s.newTopic("a", 1).name},
+		{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: s.newTopic(1).name},
 	}})
 }
 
 func askForMoreCopies(s *scene) {
-	ask(s, change(kmsg.ConfigResourceTypeTopic, s.newTopic("a", 1).name, "min.insync.replicas", "2"))
+	ask(s, change(kmsg.ConfigResourceTypeTopic, s.newTopic(1).name, "min.insync.replicas", "2"))
 }
 
 func setBadBrokerSetting(s *scene) {
@@ -62,13 +62,13 @@ func listResources(s *scene) { askAt(s, 1, &kmsg.ListConfigResourcesRequest{}) }
 func repeatBatch(s *scene) {
 	batch := s.batch(kgo.CodecNone)
 	batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = ask(s, kmsg.NewPtrInitProducerIDRequest()).ProducerID, 0, 0
-	request := production(s.newTopic("a", 1), 0, client.Seal(batch))
+	request := production(s.newTopic(1), 0, client.Seal(batch))
 	s.produce(firstProduce, newest, request)
 	s.produce(firstProduce, newest, request)
 }
 
 func deleteLargestTimestamp(s *scene) {
-	topic, later, earlier := s.newTopic("a", 1), s.batch(kgo.CodecNone), s.batch(kgo.CodecNone)
+	topic, later, earlier := s.newTopic(1), s.batch(kgo.CodecNone), s.batch(kgo.CodecNone)
 	later.FirstTimestamp, later.MaxTimestamp = later.FirstTimestamp+2*timeSpanMs, later.MaxTimestamp+2*timeSpanMs
 	s.produce(firstProduce, newest, production(topic, 0, client.Seal(later)))
 	s.produce(firstProduce, newest, production(topic, 0, client.Seal(earlier)))
@@ -83,7 +83,7 @@ func openEmptySession(s *scene) {
 }
 
 func describeTwice(s *scene) {
-	ask(s, &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: s.newTopic("a", 1).name, Partitions: []int32{0, 0}}}})
+	ask(s, &kmsg.DescribeProducersRequest{Topics: []kmsg.DescribeProducersRequestTopic{{Topic: s.newTopic(1).name, Partitions: []int32{0, 0}}}})
 	ask(s, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{s.name("id"), s.name("id")}})
 	ask(s, &kmsg.DescribeGroupsRequest{Groups: []string{s.name("group"), s.name("group")}})
 }
@@ -98,7 +98,7 @@ func initialiseOverTransaction(s *scene) {
 func writeTransactionFromNobody(s *scene) {
 	batch := s.batch(kgo.CodecNone)
 	batch.Attributes |= transactionalBit
-	request := production(s.newTopic("a", 1), 0, client.Seal(batch))
+	request := production(s.newTopic(1), 0, client.Seal(batch))
 	request.TransactionID = new(s.name("id"))
 	s.produce(11, 11, request)
 }
@@ -106,5 +106,5 @@ func writeTransactionFromNobody(s *scene) {
 func tripKafka(s *scene) {
 	ask(s, &kmsg.DescribeTopicPartitionsRequest{ResponsePartitionLimit: 1, Topics: make([]kmsg.DescribeTopicPartitionsRequestTopic, 1)})
 	ask(s, &kmsg.DescribeACLsRequest{})
-	ask(s, abortMarker(producer{id: -1, epoch: -1}, s.newTopic("a", 1), 0))
+	ask(s, abortMarker(producer{id: -1, epoch: -1}, s.newTopic(1), 0))
 }

@@ -19,7 +19,7 @@ type sessionPlay struct {
 func playFetchSessions(s *scene) {
 	const firstWithSessions = 7
 	p := &sessionPlay{scene: s, fetchVersion: s.versionIn(kmsg.Fetch, firstWithSessions, newest)}
-	p.from = s.newTopic("a", int32(len(p.ends)))
+	p.from = s.newTopic(int32(len(p.ends)))
 	s.improvise(32, p.write, p.fetch, p.fetch, p.fetch)
 }
 

@@ -42,7 +42,7 @@ type settingsPlay struct {
 
 func playSettings(s *scene) {
 	thisBroker, everyBroker := resource{kmsg.ConfigResourceTypeBroker, "1", brokerSettings}, resource{kmsg.ConfigResourceTypeBroker, "", brokerSettings}
-	topic := resource{kmsg.ConfigResourceTypeTopic, s.newTopic("a", 1).name, topicSettings}
+	topic := resource{kmsg.ConfigResourceTypeTopic, s.newTopic(1).name, topicSettings}
 	group := resource{kmsg.ConfigResourceTypeGroupConfig, s.name("group"), groupSettings}
 	s.t.Cleanup(func() { s.clearSettings(thisBroker, everyBroker, group) })
 	p := settingsPlay{s, []resource{topic, topic, topic, thisBroker, everyBroker, group}}

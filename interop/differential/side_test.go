@@ -189,19 +189,21 @@ func (d *side) translate(field string, value reflect.Value, toOwn bool) {
 			*place = portAlias
 		}
 	case *int64:
-		if strings.HasPrefix(field, "ProducerID") {
+		switch {
+		case strings.HasPrefix(field, "ProducerID"):
 			d.producers.translate(place, toOwn)
-		} else if !toOwn && (strings.HasSuffix(field, "Timestamp") || field == "LogAppendTime") {
+		case !toOwn && (strings.HasSuffix(field, "Timestamp") || field == "LogAppendTime"):
 			d.hideClock(place)
-		} else if field == "UsableBytes" {
+		case field == "UsableBytes":
 			*place = min(*place, 1)
 		}
 	case *[]byte:
-		if field == "Records" {
+		switch {
+		case field == "Records":
 			*place = d.withOwnProducer(*place)
-		} else if field == "RecordBatches" && *place != nil {
+		case field == "RecordBatches" && *place != nil:
 			*place = d.summarise(*place)
-		} else {
+		default:
 			// The connection's buffer is used again.
 			*place = bytes.Clone(*place)
 		}

@@ -57,8 +57,8 @@ func (s *scene) createTopics(entries ...kmsg.CreateTopicsRequestTopic) (created 
 	return created
 }
 
-func (s *scene) newTopic(suffix string, partitions int32) topic {
-	return s.createTopics(creation(s.name(suffix), partitions))[0]
+func (s *scene) newTopic(partitions int32) topic {
+	return s.createTopics(creation(s.name("a"), partitions))[0]
 }
 
 func (s *scene) refreshTopics() {

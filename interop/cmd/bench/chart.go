@@ -55,16 +55,16 @@ func (d *drawing) x(ratio float64) float64 {
 }
 
 func (d *drawing) text(x float64, class, text string) {
-	fmt.Fprintf(d, `<text x="%.1f" y="%.1f" class="%s">%s</text>`+"\n", x, d.y+4.5, class, html.EscapeString(text))
+	fmt.Fprintf(&d.Builder, `<text x="%.1f" y="%.1f" class="%s">%s</text>`+"\n", x, d.y+4.5, class, html.EscapeString(text))
 }
 
 func (d *drawing) bar(from, to float64, class string) {
-	fmt.Fprintf(d, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" class="%s"/>`+"\n",
+	fmt.Fprintf(&d.Builder, `<rect x="%.1f" y="%.1f" width="%.1f" height="%d" class="%s"/>`+"\n",
 		min(from, to), d.y-barHeight/2.0, max(1, math.Abs(to-from)), barHeight, class)
 }
 
 func (d *drawing) upright(x, top, bottom, width float64, class string) {
-	fmt.Fprintf(d, `<path d="M%.1f %.1fV%.1f" stroke-width="%g" class="%s"/>`+"\n", x, top, bottom, width, class)
+	fmt.Fprintf(&d.Builder, `<path d="M%.1f %.1fV%.1f" stroke-width="%g" class="%s"/>`+"\n", x, top, bottom, width, class)
 }
 
 func (d *drawing) goal(x float64) { d.upright(x, d.y-9, d.y+9, 2, "mark") }

@@ -43,7 +43,7 @@ func (c contender) String() string {
 }
 
 // MarshalText names the contender in the JSON file.
-func (c contender) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+func (c contender) MarshalText() ([]byte, error) { return []byte(c.String()), nil } //nolint:unparam // For encoding/json.
 
 // UnmarshalText undoes MarshalText.
 func (c *contender) UnmarshalText(name []byte) error {

@@ -48,7 +48,8 @@ type identity struct {
 func (p *identity) adopt(request *kmsg.ProduceRequest, frame []byte) []byte {
 	batches := map[int32][]byte{}
 	for _, part := range request.Topics[0].Partitions {
-		batch := frame[bytes.Index(frame, part.Records):][:len(part.Records)]
+		before, _, _ := bytes.Cut(frame, part.Records)
+		batch := frame[len(before):][:len(part.Records)]
 		if batches[part.Partition] = batch; request.TransactionID != nil {
 			batch[attributesAt+1] |= transactionalAttribute
 		}
