@@ -82,3 +82,13 @@ func (b *progressBar) clear() {
 	}
 	b.began, b.drawn = time.Time{}, false
 }
+
+// println prints a line above the bar.
+func (b *progressBar) println(line string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.drawn {
+		line, b.drawn = "\r\x1b[K"+line, false
+	}
+	_, _ = io.WriteString(b.out, line+"\n") // As in update.
+}

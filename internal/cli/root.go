@@ -30,6 +30,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		newReplayCommand(),
 		newMirrorCommand(),
 		newBenchCommand(),
+		newBackupCommand(),
+		newRestoreCommand(),
 		newVerifyCommand(),
 		newDumpCommand(),
 		newRepairCommand(),

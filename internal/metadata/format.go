@@ -35,7 +35,8 @@ const (
 	maxPayloadBytes = 256 << 20
 	maxFileBytes    = 4 * maxPayloadBytes
 
-	filePrefix     = "cordwood-metadata-"
+	// FilePrefix starts the name of each of the store's files.
+	FilePrefix     = "cordwood-metadata-"
 	journalSuffix  = ".journal"
 	snapshotSuffix = ".snapshot"
 )
@@ -73,11 +74,11 @@ func wholeSectors(length int) int { return (length + sectorBytes - 1) / sectorBy
 func pad(data []byte) []byte { return append(data, make([]byte, wholeSectors(len(data))-len(data))...) }
 
 func fileName(base uint64, suffix string) string {
-	return fmt.Sprintf("%s%020d%s", filePrefix, base, suffix)
+	return fmt.Sprintf("%s%020d%s", FilePrefix, base, suffix)
 }
 
 func parseFileName(name, suffix string) (base uint64, ok bool) {
-	base, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(name, filePrefix), suffix), 10, 64)
+	base, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(name, FilePrefix), suffix), 10, 64)
 	return base, err == nil && name == fileName(base, suffix)
 }
 

@@ -98,7 +98,7 @@ func choose(findings []finding) (finding, error) {
 		case errors.Is(f.err, ErrNewerFormat):
 			return finding{}, f.err
 		case isCorrupt(f.err):
-			failure = fmt.Errorf("%w; restore the %s* files from a backup", f.err, filePrefix)
+			failure = fmt.Errorf("%w; restore the %s* files from a backup", f.err, FilePrefix)
 		case f.err != nil:
 			failure = cmp.Or(failure, fmt.Errorf("the metadata may be in a directory that cannot be read: %w", f.err))
 		default:
@@ -113,7 +113,7 @@ func choose(findings []finding) (finding, error) {
 	for _, f := range readable[1:] {
 		if !newest.includes(f.state.image) {
 			return finding{}, fmt.Errorf("the metadata in %s and in %s has gone separate ways, as each was used without the other; "+
-				"move the %s* files out of the one whose changes you give up", newest.dir.path, f.dir.path, filePrefix)
+				"move the %s* files out of the one whose changes you give up", newest.dir.path, f.dir.path, FilePrefix)
 		}
 	}
 	return newest, nil
