@@ -53,8 +53,12 @@ func (p *plan) bringBack(image *metadata.Image) (*metadata.Image, error) {
 			return nil, err
 		}
 		for _, d := range dirs {
+			live := checkpoint.Partition{Topic: t.Name, Index: d.name.Index}
+			if d.hasOpenTransaction(p.fs) {
+				p.note("%s has an open transaction that Kafka may have ended elsewhere, which would hold up read_committed consumers; "+
+					"look with kafka-transactions.sh find-hanging", live)
+			}
 			if d.claimed = true; d.role == layout.Stray {
-				live := checkpoint.Partition{Topic: t.Name, Index: d.name.Index}
 				p.renames = append(p.renames, rename{from: d.path, to: filepath.Join(filepath.Dir(d.path), live.String())})
 			}
 		}

@@ -2,6 +2,7 @@ package adopt_test
 
 import (
 	"path"
+	"strings"
 	"testing"
 
 	"github.com/cordwood/cordwood/internal/adopt"
@@ -48,6 +49,24 @@ func TestATopicComesBackWholeOrNotAtAll(t *testing.T) {
 	if _, found := s.image().Topic("ours"); found {
 		t.Error("the topic is back")
 	}
+}
+
+func TestATransactionThatKafkaCouldNotEndIsPointedOut(t *testing.T) {
+	const advice = "has an open transaction"
+	s := newSite(t, newKafka, "returned")
+	report, err := s.run(adopt.Options{DryRun: true, Without: lacking})
+	if s.check(err); strings.Contains(strings.Join(report.Notes, " "), advice) {
+		t.Errorf("got %q", report.Notes)
+	}
+	// The older of these two is from Cordwood's stop, with a transaction open.
+	files := s.files("/")
+	delete(files, s.find("/*/ledger-0/*.snapshot"))
+	for name, data := range files {
+		if matches, _ := path.Match("/*/ledger-0/*.snapshot", name); matches {
+			s.write(s.find("/*/ours-1.*/*.snapshot"), data)
+		}
+	}
+	s.expectSaid(s.adopt(), "ours-1 "+advice)
 }
 
 func TestAdoptingTwiceKeepsCordwoodsChangesAndListsThem(t *testing.T) {

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/producer"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/segment"
 )
@@ -116,6 +118,20 @@ func (d *partitionDir) read(fsys vfs.FS) error {
 	}
 	d.unused = true
 	return err
+}
+
+// hasOpenTransaction goes by the newest producer snapshot, which is at the log's end after a clean stop.
+// It is only for advice, so it reports false for files that it cannot read.
+func (d *partitionDir) hasOpenTransaction(fsys vfs.FS) bool {
+	entries, _ := fsys.List(d.path)
+	for _, entry := range slices.Backward(entries) {
+		if _, extension, _ := segment.ParseFileName(entry.Name); extension == layout.SnapshotExtension {
+			data, _ := readIfExists(fsys, filepath.Join(d.path, entry.Name))
+			state, err := producer.DecodeSnapshot(data)
+			return err == nil && slices.ContainsFunc(state.Producers(), func(p producer.Info) bool { return p.TxnFirstOffset >= 0 })
+		}
+	}
+	return false
 }
 
 func readIfExists(fsys vfs.FS, path string) ([]byte, error) {

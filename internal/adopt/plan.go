@@ -21,7 +21,7 @@ const (
 	producerIDsPerElection = 1 << 31
 )
 
-// plan works out an adoption. Only its methods read and carryOut do I/O.
+// plan works out an adoption. Only its methods read and carryOut may write.
 type plan struct {
 	fs     vfs.FS
 	dirs   []string
