@@ -46,11 +46,11 @@ type Broker struct {
 	listeners    []wire.Listener
 	httpAddr     string
 	console      *console.Server
+	retention    *retention.Manager
 	logs         *logmanager.Manager
 	store        *metadata.Store
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
-	retention    *retention.Manager
 	server       *wire.Server
 
 	closeOnce sync.Once
@@ -118,7 +118,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	}
 	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
-	b.retention = retention.Start(retention.Options{Replicas: replicas, Logger: b.logger, Metrics: b.metrics})
+	b.retention.Start(replicas, b.groups)
 	handler := api.New(api.Options{
 		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention,
 		Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
@@ -145,7 +145,8 @@ func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manag
 		}
 	}
 	options := b.settings.Storage
-	options.Logger, options.Metrics, options.FS = b.logger, b.metrics, fsys
+	b.retention = retention.New(b.logger, b.metrics)
+	options.Logger, options.Metrics, options.FS, options.Retain = b.logger, b.metrics, fsys, b.retention.Retain
 	if b.logs, err = logmanager.Open(options); err != nil {
 		return nil, err
 	}

@@ -26,6 +26,8 @@ func (m mark) before(other mark) bool {
 type Offsets struct {
 	// Start is the first offset that can be read.
 	Start int64
+	// Detached counts the offsets just before Start that Attach can bring back.
+	Detached int64
 	// LastStable is where ReadCommitted ends: at the oldest undecided transaction, or the high watermark.
 	LastStable int64
 	// HighWatermark follows the last committed record.
@@ -38,6 +40,9 @@ type Offsets struct {
 	End int64
 }
 
+// Kept returns the first offset that the log has, detached or not.
+func (o Offsets) Kept() int64 { return o.Start - o.Detached }
+
 // Offsets returns the log's offsets, all from one moment.
 func (l *Log) Offsets() Offsets {
 	l.stateMu.Lock()
@@ -46,8 +51,9 @@ func (l *Log) Offsets() Offsets {
 }
 
 func (s *state) offsets() Offsets {
+	start := max(s.start, s.detachedUntil)
 	return Offsets{
-		Start: s.start, LastStable: max(s.lastStable, s.start), HighWatermark: s.highWatermark.offset,
+		Start: start, Detached: start - s.start, LastStable: max(s.lastStable, start), HighWatermark: s.highWatermark.offset,
 		Durable: s.durable.offset, RecoveryPoint: s.recoveryPoint, End: s.end.offset,
 	}
 }

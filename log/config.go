@@ -60,6 +60,11 @@ type Config struct {
 	RetentionAge    time.Duration // retention.ms
 	RetentionBytes  int64         // retention.bytes; negative for no limit
 	FileDeleteDelay time.Duration // file.delete.delay.ms
+	HoldMaxBytes    int64         // retention.hold.max.bytes; negative for no limit
+	// The log only keeps these three for its owner, who makes Holds of the first two.
+	HoldGroups     string        // retention.hold.groups, with commas between the names
+	HoldBackup     bool          // retention.hold.backup
+	UndeleteWindow time.Duration // undelete.window.ms
 
 	DeleteRetention        time.Duration // delete.retention.ms
 	MinCompactionLag       time.Duration // min.compaction.lag.ms
@@ -84,7 +89,7 @@ func DefaultConfig() Config {
 		Delete:        true,
 		FlushMessages: math.MaxInt64, FlushAge: Forever,
 		SegmentBytes: 1 << 30, SegmentAge: week, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
-		RetentionAge: week, RetentionBytes: -1, FileDeleteDelay: time.Minute,
+		RetentionAge: week, RetentionBytes: -1, FileDeleteDelay: time.Minute, HoldMaxBytes: -1, UndeleteWindow: time.Hour,
 		DeleteRetention: 24 * time.Hour, MaxCompactionLag: Forever, MinCleanableDirtyRatio: 0.5,
 		MaxMessageBytes: 1<<20 + batch.PrefixBytes, MaxDecompressedRecordBytes: math.MaxInt32 - 8,
 		MaxProducers: 1_000_000, TimestampBeforeMax: Forever, TimestampAfterMax: time.Hour,

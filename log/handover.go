@@ -66,6 +66,17 @@ func (l *Log) HandOver(ctx context.Context, to Handover) (closed bool, err error
 	return true, c.copyRest()
 }
 
+// Shelve is Close for a log whose directory may be renamed: the next Open, of the directory wherever it then
+// is, needs nothing from the journal. After an error the log's volume is fenced.
+func (l *Log) Shelve() error {
+	l.turn.seize()
+	defer l.turn.release()
+	if err := l.close(true); err != nil {
+		return l.volume.Fence(err) // As in HandOver.
+	}
+	return nil
+}
+
 // copier copies files that change only by growing.
 type copier struct {
 	Handover

@@ -40,8 +40,9 @@ type listing struct {
 	litter []string
 
 	hasMetadata, hasEpochs bool
-	// starts and incarnations have more than one only if somebody has copied files together.
+	// starts, detached and incarnations have more than one only if somebody has copied files together.
 	starts       []int64
+	detached     []int64
 	incarnations []layout.Incarnation
 	suspects     []int64
 	damaged      []layout.Damaged
@@ -89,6 +90,8 @@ func (f *listing) addOther(name string) {
 	}
 	if offset, ok := layout.ParseStartMarker(name); ok {
 		f.starts = append(f.starts, offset)
+	} else if offset, ok := layout.ParseDetachedMarker(name); ok {
+		f.detached = append(f.detached, offset)
 	} else if incarnation, ok := layout.ParseIncarnation(name); ok {
 		f.incarnations = append(f.incarnations, incarnation)
 	} else if base, ok := layout.ParseSuspectMarker(name); ok {

@@ -163,6 +163,11 @@ func (l *loader) plan() error {
 			l.dir.MarkDirty()
 		}
 	}
+	if len(l.found.detached) > 0 {
+		l.detachedUntil = slices.Max(l.found.detached)
+		l.stored.detachedMarker = layout.DetachedMarker(l.detachedUntil)
+		l.dir.MarkDirty()
+	}
 	return nil
 }
 

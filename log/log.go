@@ -106,7 +106,7 @@ type stored struct {
 	epochs       []checkpoint.Epoch
 	epochsUnread bool
 	// The markers' names, or "" for none.
-	startMarker, incarnationMarker string
+	startMarker, detachedMarker, incarnationMarker string
 	// syncedBase is the first segment that may have anything unsynced, in any of its files.
 	syncedBase int64
 	// entry describes the log as of the last full sync.
@@ -146,6 +146,8 @@ type state struct {
 	start     int64
 	epochs    epochs
 	producers *producer.State
+	// detachedUntil hides the records from start up to it, if it is the greater.
+	detachedUntil int64
 	// syncNeeded is the offset up to which records must be durable before they are committed.
 	syncNeeded int64
 	// incarnation changes with each truncation, and era also with each leader epoch.

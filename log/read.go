@@ -78,7 +78,7 @@ func (v *view) bound(isolation Isolation) mark {
 }
 
 // reading runs read on a view, and on a newer one if it meets a segment that has been closed since.
-func reading[T int64 | Fetched | TimestampOffset](l *Log, read func(view) (T, error)) (result T, err error) {
+func reading[T int64 | Fetched | TimestampOffset | Proposal](l *Log, read func(view) (T, error)) (result T, err error) {
 	l.truncation.RLock()
 	defer l.truncation.RUnlock()
 	for range maxReadAttempts {

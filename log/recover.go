@@ -166,7 +166,7 @@ func (l *loader) finish() error {
 			return err
 		}
 	}
-	if nextOffset := max(l.syncedOffset, l.start); l.end.offset < nextOffset {
+	if nextOffset := max(l.syncedOffset, l.start, l.detachedUntil); l.end.offset < nextOffset {
 		l.stored.recovered = unrecorded // The gap would look like a lost tail.
 		if err := l.roll(nextOffset); err != nil {
 			return err

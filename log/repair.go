@@ -77,7 +77,7 @@ func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset
 	if err != nil {
 		return -1, err
 	}
-	s := v.segments.holding(max(offset, v.Start))
+	s := v.segments.holding(max(offset, v.Kept()))
 	visit := func(b []byte) error { return progress(int64(len(b))) }
 	if s == v.segments.active {
 		if nextOffset = -1; v.end.position > 0 {

@@ -10,89 +10,73 @@ import (
 	"github.com/cordwood/cordwood/segment"
 )
 
-// oldest describes the oldest segment that retention has not yet given up.
-type oldest struct {
-	bytes int64
-	// logBytes counts it and all that follow.
-	logBytes int64
-	// endOffset is the next segment's base offset, or the end of the log.
-	endOffset int64
-	age       time.Duration
-}
-
-// verdict is retention's decision on a segment, in words that say why.
-type verdict struct {
-	remove bool
-	reason string
-}
-
-// judge is the whole of the retention policy. Age and size propose; the high watermark approves.
-func judge(s oldest, highWatermark int64, config *Config) verdict {
-	var reason string
-	switch {
-	case !config.Delete:
-		return verdict{reason: "cleanup.policy does not include delete"}
-	case config.RetentionBytes >= 0 && s.logBytes-s.bytes >= config.RetentionBytes:
-		reason = fmt.Sprintf("the rest of the log reaches retention.bytes (%d)", config.RetentionBytes)
-	case s.age > config.RetentionAge:
-		reason = fmt.Sprintf("the newest record is older than retention.ms (%d)", config.RetentionAge.Milliseconds())
-	default:
-		return verdict{reason: "it is within retention.ms and retention.bytes"}
-	}
-	if s.endOffset > highWatermark {
-		return verdict{reason: "it has records that are not committed"}
-	}
-	return verdict{remove: true, reason: reason}
-}
-
 // ApplyRetention raises the start offset, durably, past the segments that are too old or too many, and
-// then calls Sweep.
+// then calls Sweep. It knows of no holds: for those, use ProposeRetention, Approve and Apply.
 func (l *Log) ApplyRetention() error {
-	var reason string
-	var era uint64
-	start, err := reading(l, func(v view) (start int64, err error) {
-		era = v.era
-		start, reason, err = v.retainedStart(l.config.Load(), l.now())
-		return start, err
-	})
-	if err == nil {
-		err = l.raiseStart(start, era, reason)
-	}
+	proposal, err := l.ProposeRetention()
 	if err != nil {
+		return err
+	}
+	if err := l.Apply(proposal.Approve(nil)); err != nil {
 		return err
 	}
 	return l.Sweep()
 }
 
-// retainedStart returns the start offset that retention asks for, and the reason for its last step.
-func (v *view) retainedStart(config *Config, now time.Time) (start int64, reason string, _ error) {
-	start = v.Start
+// ProposeRetention proposes to remove the segments that are too old or too many, detached or not.
+func (l *Log) ProposeRetention() (Proposal, error) {
+	return reading(l, func(v view) (Proposal, error) { return v.proposeRetention(l.config.Load(), l.now()) })
+}
+
+func (v *view) proposal(action Action, from int64) Proposal {
+	return Proposal{Action: action, Offsets: v.Offsets, From: from, Until: from, maxHeldBytes: -1, era: v.era}
+}
+
+func (v *view) proposeRetention(config *Config, now time.Time) (Proposal, error) {
+	p := v.proposal(Expire, v.Kept())
 	if !config.Delete || config.RetentionBytes < 0 && config.RetentionAge == Forever {
-		return start, "", nil
+		return p, nil
 	}
-	var logBytes int64
+	p.maxHeldBytes = config.HoldMaxBytes
+	var restBytes int64
 	if config.RetentionBytes >= 0 {
-		for s := range v.segments.from(v.Start) {
+		for s := range v.segments.from(p.From) {
 			size, err := s.Size()
 			if err != nil {
-				return 0, "", err
+				return p, err
 			}
-			logBytes += size
+			restBytes += size
 		}
 	}
-	for s := range v.segments.from(v.Start) {
+	for s := range v.segments.from(p.From) {
 		info, err := s.Info()
 		if err != nil {
-			return 0, "", err
+			return p, err
 		}
-		facts := oldest{bytes: info.Bytes, logBytes: logBytes, endOffset: min(v.segments.limit(s), v.End), age: now.Sub(newest(info))}
-		decision := judge(facts, v.HighWatermark, config)
-		if !decision.remove {
+		restBytes -= info.Bytes
+		next := span{end: min(v.segments.limit(s), v.End), bytes: info.Bytes, reason: expiry(now.Sub(newest(info)), restBytes, config)}
+		if next.reason == "" || next.end <= p.Until {
 			break
 		}
-		start, reason, logBytes = facts.endOffset, decision.reason, logBytes-info.Bytes
+		p.add(next)
 	}
-	return start, reason, nil
+	return p, nil
+}
+
+// Apply makes an approved cut of this log, durably. The next Sweep frees the space.
+func (l *Log) Apply(cut Cut) error {
+	switch {
+	case cut.Approved <= cut.From:
+		return nil
+	case cut.Action == Detach:
+		return l.detach(cut.Approved, cut.era)
+	}
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
+	if cut.Action == Purge && l.Offsets().Start < cut.Approved {
+		return fmt.Errorf("%w: the records of %s have been attached again", kerr.PolicyViolation, l.name)
+	}
+	return l.raiseStart(cut.Approved, cut.era, cut.Reason)
 }
 
 func newest(info segment.Info) time.Time {
@@ -103,14 +87,14 @@ func newest(info segment.Info) time.Time {
 }
 
 // DeleteRecords durably raises the start offset to offset, or with -1 to the high watermark, and
-// returns the start offset. The next Sweep removes the segments that lie wholly below it.
+// returns the start offset. The next Sweep removes the segments that lie wholly below offset, detached or not.
 func (l *Log) DeleteRecords(offset int64) (int64, error) {
 	v, err := l.view()
 	if err != nil {
 		return 0, err
 	}
-	if config := l.config.Load(); config.Compact && !config.Delete {
-		return 0, fmt.Errorf("%w: records of %s cannot be deleted unless cleanup.policy includes delete", kerr.PolicyViolation, l.name)
+	if err := l.checkDeletable(); err != nil {
+		return 0, err
 	}
 	if offset == -1 {
 		offset = v.HighWatermark
@@ -118,24 +102,37 @@ func (l *Log) DeleteRecords(offset int64) (int64, error) {
 	if offset < 0 || offset > v.HighWatermark {
 		return 0, fmt.Errorf("%w: offset %d is not between 0 and the high watermark, %d", kerr.OffsetOutOfRange, offset, v.HighWatermark)
 	}
+	if offset <= v.Kept() {
+		return v.Start, nil
+	}
+	l.syncMu.Lock()
+	defer l.syncMu.Unlock()
 	if err := l.raiseStart(offset, v.era, "DeleteRecords asked for it"); err != nil {
 		return 0, err
 	}
 	return l.Offsets().Start, nil
 }
 
-// raiseStart takes an offset that was at most the high watermark in the given era.
-func (l *Log) raiseStart(offset int64, era uint64, reason string) error {
-	if offset <= l.Offsets().Start {
-		return nil
+func (l *Log) checkDeletable() error {
+	if config := l.config.Load(); config.Compact && !config.Delete {
+		return fmt.Errorf("%w: records of %s cannot be deleted unless cleanup.policy includes delete", kerr.PolicyViolation, l.name)
 	}
-	l.syncMu.Lock()
-	defer l.syncMu.Unlock()
+	return nil
+}
+
+// viewIn is view for a caller whose offsets are from the given era.
+func (l *Log) viewIn(era uint64) (view, error) {
 	v, err := l.view()
 	if err == nil && v.era != era {
 		err = errSuperseded
 	}
-	if err != nil || offset <= v.Start {
+	return v, err
+}
+
+// raiseStart takes an offset that was at most the high watermark in the given era. syncMu is held.
+func (l *Log) raiseStart(offset int64, era uint64, reason string) error {
+	v, err := l.viewIn(era)
+	if err != nil || offset <= v.Kept() {
 		return err
 	}
 	if err := l.setMarker(&l.stored.startMarker, layout.StartMarker(offset)); err != nil {
@@ -144,13 +141,16 @@ func (l *Log) raiseStart(offset int64, era uint64, reason string) error {
 	if err := l.dir.Sync(); err != nil {
 		return err
 	}
-	l.logger.Info("raised the log start offset", "partition", l.name, "from", v.Start, "to", offset, "reason", reason)
+	l.logger.Info("raised the log start offset", "partition", l.name, "from", v.Kept(), "to", offset, "reason", reason)
+	if v.Detached > 0 {
+		l.logger.Info("detached records are gone for good", "partition", l.name, "from", v.Kept(), "to", min(offset, v.Start), "reason", reason)
+	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.noteChange()
 	l.stateMu.Lock()
 	l.start, l.epochs = offset, l.epochs.from(offset)
 	l.wake()
 	l.stateMu.Unlock()
-	return nil
+	l.mu.Unlock()
+	return l.markDetached(v.Start) // If a crash brings back a marker that this removes, it hides nothing.
 }

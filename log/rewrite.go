@@ -49,7 +49,7 @@ func (l *Log) beginRewrite(ctx context.Context) (*Rewrite, error) {
 		l.turn.release()
 		return nil, err
 	}
-	return &Rewrite{log: l, ctx: ctx, segments: v.segments.between(v.Start, v.end.base), endOffset: v.end.base}, nil
+	return &Rewrite{log: l, ctx: ctx, segments: v.segments.between(v.Kept(), v.end.base), endOffset: v.end.base}, nil
 }
 
 // Context ends when the rewrite has to give way, to a truncation or to the closing of the log, say.

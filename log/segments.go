@@ -95,14 +95,14 @@ func (set segments) between(offset, limit int64) []*segment.Segment {
 	return found
 }
 
-// Segments returns the segments from the one that holds the start offset. The last is the active one.
+// Segments returns the segments from the one that holds Offsets.Kept. The last is the active one.
 // They are the log's own: only read them, and expect fs.ErrClosed from one that has been removed since.
 func (l *Log) Segments() []*segment.Segment {
 	v, err := l.view()
 	if err != nil {
 		return nil
 	}
-	return v.segments.between(v.Start, math.MaxInt64)
+	return v.segments.between(v.Kept(), math.MaxInt64)
 }
 
 // Size returns the bytes of batches in all segments.

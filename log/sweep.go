@@ -15,10 +15,10 @@ type doomed struct {
 	due     time.Time
 }
 
-// Sweep removes the segments that lie wholly below the start offset, under any cleanup policy. Their
-// files are renamed to .deleted, and unlinked by the first Sweep after Config.FileDeleteDelay, or at once
-// on a full disk. Segments that a rewrite or the journal still needs are left for a later call. It costs
-// next to nothing if there is nothing to do.
+// Sweep removes the segments that lie wholly below the start offset and are not detached, under any
+// cleanup policy. Their files are renamed to .deleted, and unlinked by the first Sweep after
+// Config.FileDeleteDelay, or at once on a disk that is short of room. Segments that a rewrite or the journal
+// still needs are left for a later call. It costs next to nothing if there is nothing to do.
 func (l *Log) Sweep() error {
 	v, err := l.view()
 	if err != nil {
@@ -28,19 +28,19 @@ func (l *Log) Sweep() error {
 	anyDoomed := len(l.doomed) > 0
 	l.stateMu.Unlock()
 	emptied := v.Start == v.End && v.end.position > 0
-	if !anyDoomed && !emptied && v.segments.holding(v.Start).BaseOffset() == v.segments.firstBase() || !l.turn.try() {
+	if !anyDoomed && !emptied && v.segments.holding(v.Kept()).BaseOffset() == v.segments.firstBase() || !l.turn.try() {
 		return nil
 	}
 	defer l.turn.release()
 	// Only the first needs room, and the others make it.
-	return errors.Join(l.rollIfEmptied(), l.removeBelowStart(), l.unlinkDoomed(l.volume.Full()))
+	return errors.Join(l.rollIfEmptied(), l.removeBelowStart(), l.unlinkDoomed(l.volume.Pressed()))
 }
 
 // rollIfEmptied lets the active segment go too, once all its records are below the start offset.
 func (l *Log) rollIfEmptied() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.usable(); err != nil || l.start < l.end.offset {
+	if err := l.usable(); err != nil || max(l.start, l.detachedUntil) < l.end.offset {
 		return err
 	}
 	return l.roll(l.end.offset)
@@ -52,7 +52,7 @@ func (l *Log) removeBelowStart() error {
 	if err != nil {
 		return err
 	}
-	if kept := v.segments.holding(v.Start).BaseOffset(); v.pinnedBase < kept {
+	if kept := v.segments.holding(v.Kept()).BaseOffset(); v.pinnedBase < kept {
 		if l.journal != nil {
 			l.journal.RequestCheckpoint() // Without waiting, so that one checkpoint serves every log.
 		} else if err := l.Sync(); err != nil {
@@ -61,14 +61,14 @@ func (l *Log) removeBelowStart() error {
 			v.pinnedBase = kept
 		}
 	}
-	expired := v.segments.between(0, min(v.Start, v.pinnedBase))
+	expired := v.segments.between(0, min(v.Kept(), v.pinnedBase))
 	if len(expired) == 0 {
 		return nil
 	}
 	l.mu.Lock()
 	l.replaceSegments(expired)
 	l.mu.Unlock()
-	l.logger.Info("removing segments below the log start offset", "partition", l.name, "segments", len(expired), "start_offset", v.Start)
+	l.logger.Info("removing segments below the log start offset", "partition", l.name, "segments", len(expired), "start_offset", v.Kept())
 	return l.retire(expired, nil)
 }
 

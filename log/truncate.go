@@ -81,7 +81,7 @@ func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
 			return err
 		}
 	}
-	return errors.Join(l.markSynced(l.end), l.dir.Sync())
+	return errors.Join(l.markDetached(l.detachedUntil), l.markSynced(l.end), l.dir.Sync())
 }
 
 // endAt brings all else in line with a truncated last segment.
@@ -105,6 +105,7 @@ func (l *Log) endAt(last *segment.Segment) error {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	l.start, l.firstDirty = min(l.start, end.offset), min(l.firstDirty, end.base)
+	l.detachedUntil = min(l.detachedUntil, end.offset)
 	l.epochs, l.producers = l.epochs.before(end.offset), replayer.state
 	l.era++
 	l.restartAt(end)

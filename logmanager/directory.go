@@ -96,11 +96,11 @@ func (d *directory) discard(names ...string) {
 	}
 }
 
-// nextTrash takes a directory that is due for removal, which on a full disk any is.
+// nextTrash takes a directory that is due for removal, which on a disk that is short of room any is.
 func (d *directory) nextTrash() (name string, ok bool) {
 	d.trashMu.Lock()
 	defer d.trashMu.Unlock()
-	if len(d.trash) == 0 || !d.volume.Full() && d.manager.options.Now().Before(d.trash[0].due) {
+	if len(d.trash) == 0 || !d.volume.Pressed() && d.manager.options.Now().Before(d.trash[0].due) {
 		return "", false
 	}
 	name = d.trash[0].name

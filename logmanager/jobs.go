@@ -38,12 +38,12 @@ func (m *Manager) startJobs() {
 		}
 	}
 	periodic(retentionJob, o.RetentionCheckInterval, m.retentionDue, m.eachLog(retentionJob, syncWorkers,
-		func(_ context.Context, l *log.Log) error { return l.ApplyRetention() }))
+		func(_ context.Context, p partition) error { return o.Retain(p.id, p.log) }))
 	periodic(flushJob, o.FlushCheckInterval, nil, m.eachLog(flushJob, syncWorkers,
-		func(_ context.Context, l *log.Log) error { return l.SyncIfDue() }))
+		func(_ context.Context, p partition) error { return p.log.SyncIfDue() }))
 	periodic(producersJob, o.ProducerExpirationCheckInterval, nil, m.eachLog(producersJob, 1,
-		func(_ context.Context, l *log.Log) error {
-			l.ExpireProducers(o.ProducerExpiration)
+		func(_ context.Context, p partition) error {
+			p.log.ExpireProducers(o.ProducerExpiration)
 			return nil
 		}))
 	periodic(startOffsetJob, o.StartOffsetCheckpointInterval, nil, m.refreshOffsets(startOffsetJob, checkpoint.LogStartFile))
@@ -53,7 +53,7 @@ func (m *Manager) startJobs() {
 	m.tasks.Repeat(task.Job{Name: moveJob, Delay: task.Never, Interval: task.Never, Signal: m.moveDue, Run: m.runMoves})
 	m.tasks.Repeat(task.Job{
 		Name: repairJob, Delay: repairRetryInterval, Interval: repairRetryInterval, Signal: m.repairDue,
-		Run: m.eachLog(repairJob, 1, func(ctx context.Context, l *log.Log) error { return l.Repair(ctx) }),
+		Run: m.eachLog(repairJob, 1, func(ctx context.Context, p partition) error { return p.log.Repair(ctx) }),
 	})
 	for _, d := range m.dirs {
 		if !o.DisableScrub {
@@ -72,12 +72,12 @@ func (m *Manager) startJobs() {
 }
 
 // eachLog returns a job that does something to every online log. A failure of one does not stop it.
-func (m *Manager) eachLog(name string, workers int, work func(context.Context, *log.Log) error) func(context.Context) {
+func (m *Manager) eachLog(name string, workers int, work func(context.Context, partition) error) func(context.Context) {
 	return func(ctx context.Context) {
 		partitions := m.list(nil)
 		_ = m.tasks.Each(len(partitions), workers, func(i int) error {
 			if p := partitions[i]; p.dir.volume.Err() == nil {
-				p.dir.report(name, p.id, work(ctx, p.log))
+				p.dir.report(name, p.id, work(ctx, p))
 			}
 			return ctx.Err()
 		})
@@ -109,7 +109,7 @@ func (m *Manager) sweep(ctx context.Context) {
 		}
 		d.emptyTrash(ctx)
 	}
-	m.eachLog(sweepJob, 1, func(_ context.Context, l *log.Log) error { return l.Sweep() })(ctx)
+	m.eachLog(sweepJob, 1, func(_ context.Context, p partition) error { return p.log.Sweep() })(ctx)
 }
 
 // PauseCompaction is cleaner.Cleaner.Pause. Call it after Load.

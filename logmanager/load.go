@@ -198,6 +198,8 @@ func (s *survey) carryOut(f *found) (err error) {
 	case f.fate == Discard && f.role != layout.Deleted:
 		f.name, err = d.retire(f.name, f.id, layout.Deleted)
 		return err
+	case f.fate == Shelve && f.role == layout.Live:
+		return d.volume.Rename(f.path(), d.file(layout.ShelvedDirName(f.id, f.topicID)))
 	case f.fate == Stray:
 		name, err := d.retire(f.name, f.id, layout.Stray)
 		if err == nil {

@@ -192,7 +192,7 @@ func (m *Manager) finishMove(p *partition) error {
 func (m *Manager) reopen(p *partition, d *directory) error {
 	offsets, options := p.log.Offsets(), d.logOptions(p.log.TopicID(), p.log.Config())
 	options.CleanShutdown, options.RecoveryPoint = true, offsets.End
-	options.StartOffset, options.FirstDirtyOffset = offsets.Start, p.log.FirstDirtyOffset()
+	options.StartOffset, options.FirstDirtyOffset = offsets.Kept(), p.log.FirstDirtyOffset()
 	l, err := p.log, d.volume.Err()
 	if err == nil {
 		if l, err = log.Open(d.file(p.id.String()), options); err != nil {

@@ -34,7 +34,7 @@ func offsetIn(file string, l *log.Log) (offset int64, listed bool) {
 	case checkpoint.RecoveryPointFile:
 		return offsets.RecoveryPoint, true
 	case checkpoint.LogStartFile:
-		return offsets.Start, true // Even 0, which Kafka leaves out, shows that a first segment has gone missing.
+		return offsets.Kept(), true // Even 0, which Kafka leaves out, shows that a first segment has gone missing.
 	case checkpoint.HighWatermarkFile:
 		return offsets.HighWatermark, true
 	}

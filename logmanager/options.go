@@ -10,6 +10,7 @@ import (
 	"github.com/cordwood/cordwood/cleaner"
 	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/log"
 )
 
 // Options configures a Manager. Only Dirs is required: zero stands for the default that a field names.
@@ -35,6 +36,8 @@ type Options struct {
 	InitialTaskDelay time.Duration
 	// RetentionCheckInterval is 5 minutes. A full disk brings the next check forward.
 	RetentionCheckInterval time.Duration
+	// Retain, if set, is called at each check in place of a log's ApplyRetention, by several goroutines.
+	Retain func(Partition, *log.Log) error
 	// FlushCheckInterval is how often logs are checked against their FlushAge: a second.
 	FlushCheckInterval time.Duration
 	// These say how often two of Kafka's checkpoint files are brought up to date: a minute and 5 seconds.
@@ -85,6 +88,9 @@ func (o Options) withDefaults() Options {
 	o.Logger, o.FS = cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), vfs.OrOS(o.FS)
 	if o.Now == nil {
 		o.Now = time.Now
+	}
+	if o.Retain == nil {
+		o.Retain = func(_ Partition, l *log.Log) error { return l.ApplyRetention() }
 	}
 	if o.Tasks == nil {
 		o.Tasks = task.New()

@@ -29,6 +29,8 @@ const (
 	Discard
 	// Stray renames its directory to -stray, which is never served and never deleted.
 	Stray
+	// Shelve keeps its directory for Unshelve. Say so only of a partition whose deletion Shelve has committed.
+	Shelve
 )
 
 // Catalog tells Load about a partition that it has found, with the config for one to keep. The topic's
@@ -167,15 +169,21 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		if f.journaled = history.Entry != nil || len(history.Frames) > 0; f.topicID == [16]byte{} {
 			f.fate = Stray
 		}
+		if f.role == layout.Future && f.fate == Shelve {
+			f.fate = Discard
+		}
 		if f.role == layout.Live && f.fate != Stray {
 			settled[f.key()] = true
 		}
 	}
 	for _, f := range s.deleted {
 		settled[f.key()], f.fate = true, Discard
-		// Only a move, never a deletion, leaves a -delete directory of a topic that is still wanted.
-		if fate, _, err := catalog(f.id, f.topicID); err == nil && fate == Keep && f.topicID != [16]byte{} {
+		switch fate, _, err := catalog(f.id, f.topicID); {
+		case err != nil || f.topicID == [16]byte{}:
+		case fate == Keep: // Only a move, never a deletion, leaves a -delete directory of a topic that is still wanted.
 			f.fate = Keep
+		case fate == Shelve && f.name == layout.ShelvedDirName(f.id, f.topicID):
+			f.fate = Shelve
 		}
 	}
 	for _, key := range s.past.Keys() {
@@ -186,7 +194,7 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		if err != nil {
 			return err
 		}
-		if s.orphans = true; fate != Discard {
+		if s.orphans = true; fate != Discard && fate != Shelve {
 			s.unclaimed = append(s.unclaimed, key)
 		}
 	}
@@ -245,6 +253,7 @@ func reconcile(surveys []*survey, allOnline bool) (moves []resume, _ error) {
 func (s *survey) spareOriginals(live map[Partition]*found, allOnline bool) {
 	for _, f := range s.deleted {
 		switch successor := live[f.id]; {
+		case f.fate == Shelve:
 		case f.fate != Keep || successor != nil:
 			f.fate = Discard
 		case allOnline:

@@ -1,6 +1,7 @@
 // DeleteRecords, versions 0 to 2.
 //
-// Unlike in Kafka, the new start offset is on the disk before the answer leaves.
+// Unlike in Kafka, the new start offset is on the disk before the answer leaves. No hold stops the
+// deletion, but each hold and each group that it passes is reported.
 
 package api
 
@@ -23,7 +24,7 @@ func (c call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteReco
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(entry.Partitions))
 		for i, asked := range entry.Partitions {
 			deletions.Go(func() error {
-				start, err := deleteBefore(&topic, asked)
+				start, err := c.deleteBefore(&topic, asked)
 				answers[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: asked.Partition, LowWatermark: start, ErrorCode: c.code(err)}
 				return nil
 			})
@@ -34,13 +35,13 @@ func (c call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteReco
 	return response
 }
 
-func deleteBefore(topic *replica.Topic, asked kmsg.DeleteRecordsRequestTopicPartition) (start int64, err error) {
-	partition, err := topic.Partition(asked.Partition, replica.NoEpoch)
+func (c call) deleteBefore(topic *replica.Topic, asked kmsg.DeleteRecordsRequestTopicPartition) (start int64, err error) {
+	_, err = topic.Partition(asked.Partition, replica.NoEpoch)
 	if err == nil && replica.IsInternal(topic.Name) {
 		err = errInternalTopic
 	}
 	if err == nil {
-		start, err = partition.Log.DeleteRecords(asked.Offset)
+		start, err = c.retention.DeleteRecords(topic, asked.Partition, asked.Offset)
 	}
 	if err != nil {
 		return -1, err

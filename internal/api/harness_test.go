@@ -82,6 +82,8 @@ func (s *server) serve(disk vfs.FS) {
 	must(t, err)
 	options := static.Storage
 	options.FS, s.metrics = disk, prometheus.NewRegistry()
+	cuts := retention.New(nil, s.metrics)
+	options.Retain = cuts.Retain
 	logs, err := logmanager.Open(options)
 	must(t, err)
 	store, err := metadata.Open(metadata.Options{Dirs: options.Dirs, ReleaseReserve: logs.ReleaseReserve, FS: disk})
@@ -92,7 +94,7 @@ func (s *server) serve(disk vfs.FS) {
 	must(t, err)
 	groups := group.Start(group.Options{Replicas: replicas, Settings: static.Groups, Metrics: s.metrics})
 	transactions := txn.Start(txn.Options{Replicas: replicas, Groups: groups, Settings: static.Transactions, Metrics: s.metrics})
-	cuts := retention.Start(retention.Options{Replicas: replicas, Metrics: s.metrics})
+	cuts.Start(replicas, groups)
 	s.handler, s.addr = api.New(api.Options{
 		Replicas: replicas, Groups: groups, Transactions: transactions, Retention: cuts, Settings: static, Metrics: s.metrics,
 	}), socket.Addr().String()

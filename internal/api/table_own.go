@@ -16,6 +16,13 @@ func ownTable() []route {
 		// Retention has the keys from 20000.
 		own(extension.Lease, positionsBytes, call.lease),
 		own(extension.RecordBackup, positionsBytes, call.recordBackup),
+		own(extension.PlanRetention, fixedBytes, call.planRetention),
+		own(extension.Detach, fixedBytes, call.detach),
+		own(extension.Attach, fixedBytes, call.attach),
+		own(extension.Purge, fixedBytes, call.purge),
+		own(extension.ListDeleted, fixedBytes, call.listDeleted),
+		own(extension.Undelete, fixedBytes, call.undelete),
+		own(extension.PurgeDeleted, fixedBytes, call.purgeDeleted),
 
 		// Backup has the keys from 20020.
 		own(extension.BackupCut, fixedBytes, call.backupCut),

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/internal/extension"
 )
 
 const (
@@ -139,8 +141,11 @@ func (o benchOptions) createTopic(cmd *cobra.Command) (string, error) {
 }
 
 func (o benchOptions) deleteTopic(cmd *cobra.Command) error {
-	err := o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-		deleted, err := admin.DeleteTopic(ctx, o.topic)
+	err := o.client.exchange(cmd, func(ctx context.Context, client *kgo.Client) error {
+		deleted, err := kadm.NewClient(client).DeleteTopic(ctx, o.topic)
+		if err == nil { // Another broker, or a topic that got no window, leaves nothing to purge.
+			_, _ = extension.PurgeDeleted.Send(ctx, client, extension.DeletedTopicRequest{ID: extension.TopicID(deleted.ID)})
+		}
 		return refusal("delete it", err, deleted.ErrMessage)
 	})
 	if err != nil {

@@ -81,6 +81,15 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 
 // administer runs a short exchange with the broker, within the timeout.
 func (o *clientOptions) administer(cmd *cobra.Command, exchange func(context.Context, *kadm.Client) error) error {
+	return o.exchange(cmd, func(ctx context.Context, client *kgo.Client) error {
+		admin := kadm.NewClient(client)
+		admin.SetTimeoutMillis(int32(min(o.timeout, time.Hour).Milliseconds()))
+		return exchange(ctx, admin)
+	})
+}
+
+// exchange is administer with a plain client.
+func (o *clientOptions) exchange(cmd *cobra.Command, exchange func(context.Context, *kgo.Client) error) error {
 	client, err := o.connect(cmd.Context())
 	if err != nil {
 		return err
@@ -88,9 +97,7 @@ func (o *clientOptions) administer(cmd *cobra.Command, exchange func(context.Con
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
 	defer cancel()
-	admin := kadm.NewClient(client)
-	admin.SetTimeoutMillis(int32(min(o.timeout, time.Hour).Milliseconds()))
-	return exchange(ctx, admin)
+	return exchange(ctx, client)
 }
 
 // refusal words a broker's error. The broker's own message says more than the text of the code.

@@ -25,6 +25,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker",
 		newServeCommand(),
 		newTopicCommand(),
+		newRetentionCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
 		newReplayCommand(),

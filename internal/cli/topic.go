@@ -4,13 +4,15 @@ import "github.com/spf13/cobra"
 
 func newTopicCommand() *cobra.Command {
 	client := new(clientOptions)
-	cmd := newGroup("topic", "Create, list, describe, alter, move and delete topics",
+	cmd := newGroup("topic", "Create, list, describe, alter, move, delete and undelete topics",
 		newTopicCreateCommand(client),
 		newTopicListCommand(client),
 		newTopicDescribeCommand(client),
 		newTopicAlterCommand(client),
 		newTopicMoveCommand(client),
 		newTopicDeleteCommand(client),
+		newTopicUndeleteCommand(client),
+		newTopicPurgeCommand(client),
 	)
 	client.addFlags(cmd)
 	return cmd

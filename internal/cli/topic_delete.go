@@ -13,7 +13,11 @@ func newTopicDeleteCommand(client *clientOptions) *cobra.Command {
 	return &cobra.Command{
 		Use:   "delete TOPIC...",
 		Short: "Delete topics and all their records",
-		Args:  wantArgs("TOPIC..."),
+		Long: `Delete topics and all their records.
+
+Cordwood keeps a deleted topic on its disk for undelete.window.ms, an hour by default, unless the disk
+runs short of room. "broker topic undelete" brings it back, and "broker topic purge" frees the space now.`,
+		Args: wantArgs("TOPIC..."),
 		RunE: func(cmd *cobra.Command, topics []string) error {
 			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
 				var errs []error

@@ -62,6 +62,26 @@ var topicTable = []setting{
 		toLog: func(c *log.Config, v value) { c.RetentionBytes = v.integer },
 	},
 	{
+		name: "retention.hold.groups", broker: "log.retention.hold.groups", kind: anyList,
+		doc:   "The groups whose unread records retention keeps, or * for all that have offsets on the topic.",
+		toLog: func(c *log.Config, v value) { c.HoldGroups = v.text },
+	},
+	{
+		name: "retention.hold.backup", broker: "log.retention.hold.backup", kind: boolean, fallback: "false",
+		doc:   "Whether retention keeps the records that the last backup lacks.",
+		toLog: func(c *log.Config, v value) { c.HoldBackup = v.boolean },
+	},
+	{
+		name: "retention.hold.max.bytes", broker: "log.retention.hold.max.bytes", kind: longFrom(-1), fallback: "-1",
+		doc:   "The most that holds may keep in a partition beyond what retention would; -1 for no limit.",
+		toLog: func(c *log.Config, v value) { c.HoldMaxBytes = v.integer },
+	},
+	{
+		name: "undelete.window.ms", broker: "log.undelete.window.ms", kind: longFrom(0), fallback: "3600000",
+		doc:   "How long a deleted topic is kept for broker topic undelete, unless its disk runs short of room.",
+		toLog: func(c *log.Config, v value) { c.UndeleteWindow = v.duration() },
+	},
+	{
 		name: "file.delete.delay.ms", broker: "log.segment.delete.delay.ms", kind: longFrom(0), fallback: "60000",
 		doc:   "How long a deleted segment's files stay on the disk.",
 		toLog: func(c *log.Config, v value) { c.FileDeleteDelay = v.duration() },

@@ -116,5 +116,10 @@ func lostTopic(before, after *metadata.Image) bool {
 			return true
 		}
 	}
+	for tombstone := range before.Tombstones() {
+		if tombstone.Window != nil && !(storedOffset{topicID: tombstone.ID}).isWanted(after) {
+			return true
+		}
+	}
 	return false
 }

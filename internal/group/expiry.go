@@ -21,11 +21,11 @@ func (v visit) purgeDeletedTopics() {
 	image := v.image()
 	v.removeOffsets(func(partition topicPartition) bool {
 		for _, o := range v.pending[partition] {
-			if o.isLive(image) {
+			if o.isWanted(image) {
 				return false
 			}
 		}
-		return !v.committed[partition].isLive(image)
+		return !v.committed[partition].isWanted(image)
 	})
 }
 

@@ -48,6 +48,12 @@ func (o storedOffset) isLive(image *metadata.Image) bool {
 	return exists
 }
 
+// isWanted is isLive, but also true while the topic can be undeleted.
+func (o storedOffset) isWanted(image *metadata.Image) bool {
+	tombstone, _ := image.Tombstone(o.topicID)
+	return o.isLive(image) || tombstone.Window != nil
+}
+
 // putOffset applies an offset's record, live or while loading.
 func (s *shard) putOffset(g *group, partition topicPartition, o storedOffset, producerID int64) {
 	s.offsetsApplied++

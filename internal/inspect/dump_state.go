@@ -69,6 +69,8 @@ func randomField(name string, value uint64) slog.Attr {
 func (d *dumper) marker(name string) {
 	if start, ok := layout.ParseStartMarker(name); ok {
 		d.print("log_start", number("offset", start))
+	} else if until, ok := layout.ParseDetachedMarker(name); ok {
+		d.print("detached", number("before_offset", until))
 	} else if base, ok := layout.ParseSuspectMarker(name); ok {
 		d.print("suspect", number("base_offset", base))
 	} else if marker, ok := layout.ParseIncarnation(name); ok {

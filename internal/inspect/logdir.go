@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/journal"
@@ -172,7 +173,7 @@ func (d *logDir) checkEntry(entry vfs.Entry) {
 		d.findings.add(path, NotNeeded, "a broker is running, or did not stop cleanly; logs are checked with the journal laid over them")
 	case layout.IsForeignDir(entry.Name):
 	case isPartitionDir(entry) && !live:
-		d.findings.add(path, NotNeeded, "it is not served, and so not checked; give its path to check it")
+		d.findings.add(path, NotNeeded, d.describeUnserved(entry.Name)+"; give its path to check it")
 	case entry.IsDir && !isPartitionDir(entry):
 		d.findings.add(path, NotNeeded, "it is not a partition; Cordwood ignores it, and Kafka refuses to start")
 	case k == unclaimedFile:
@@ -188,6 +189,20 @@ func (d *logDir) checkEntry(entry vfs.Entry) {
 			d.findings.add(path, unlessUnreadable(setAside, err), err.Error())
 		}
 	}
+}
+
+func (d *logDir) describeUnserved(name string) string {
+	id, _, _ := layout.ParseDirName(name)
+	for tombstone := range d.image.Tombstones() {
+		if tombstone.Window != nil && name == layout.ShelvedDirName(id, tombstone.ID) {
+			return describeWindow(tombstone)
+		}
+	}
+	return "it is not served, and so not checked"
+}
+
+func describeWindow(tombstone metadata.Tombstone) string {
+	return "its topic has been deleted, and can be undeleted until " + time.UnixMilli(tombstone.Window.UntilMs).Format(time.RFC3339)
 }
 
 // missingPartitions finds the partitions that the directory had, of topics that still exist.

@@ -51,10 +51,11 @@ type listing struct {
 	// orphans holds the base offsets of indexes that have no .log file.
 	bases, snapshots, orphans []int64
 	// swapFrom is where an unfinished swap begins. From there on, old files may be gone in any order.
-	swapFrom    int64
-	markedStart int64
-	incarnation *layout.Incarnation
-	losses      []layout.Damaged
+	swapFrom      int64
+	markedStart   int64
+	detachedUntil int64
+	incarnation   *layout.Incarnation
+	losses        []layout.Damaged
 }
 
 // expectation is what a partition's files have to hold.
@@ -107,6 +108,8 @@ func (l *listing) addName(name string) {
 	}
 	if start, ok := layout.ParseStartMarker(name); ok {
 		l.markedStart = max(l.markedStart, start)
+	} else if until, ok := layout.ParseDetachedMarker(name); ok {
+		l.detachedUntil = max(l.detachedUntil, until)
 	} else if marker, ok := layout.ParseIncarnation(name); ok && (l.incarnation == nil || marker.Number > l.incarnation.Number) {
 		l.incarnation = &marker
 	} else if lost, ok := layout.ParseDamaged(name); ok {
@@ -176,8 +179,10 @@ func (p *partition) checkTopicID(path string) {
 		return
 	}
 	topic, isNamed := image.Topic(p.id.Topic)
-	_, isDeleted := image.Tombstone(p.topicID)
+	tombstone, isDeleted := image.Tombstone(p.topicID)
 	switch {
+	case tombstone.Window != nil:
+		p.add(p.path, 0, NotNeeded, "%s", describeWindow(tombstone))
 	case isDeleted:
 		p.add(p.path, 0, NotNeeded, "its topic has been deleted, and the broker will remove it")
 	case !isNamed || p.id.Index >= topic.PartitionCount:
@@ -235,6 +240,10 @@ func (p *partition) expect() {
 		}
 	}
 
+	if p.detachedUntil > p.start {
+		p.add(p.file(layout.DetachedMarker(p.detachedUntil)), 0, NotNeeded,
+			"%s are detached; they are checked like the rest, and `broker retention attach` brings them back", offsetRange(p.start, p.detachedUntil))
+	}
 	if topic, known := p.topic(); known {
 		p.dense = !strings.Contains(topic.Settings["cleanup.policy"], "compact") && firstDirty <= p.start
 	} else {

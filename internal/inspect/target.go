@@ -69,6 +69,7 @@ func kindOf(name string) (_ kind, offset int64) {
 	}
 	_, isJournal := journal.ParseFileName(name)
 	_, isStart := layout.ParseStartMarker(name)
+	_, isDetached := layout.ParseDetachedMarker(name)
 	_, isSuspect := layout.ParseSuspectMarker(name)
 	_, isIncarnation := layout.ParseIncarnation(name)
 	_, isDamaged := layout.ParseDamaged(name)
@@ -81,7 +82,7 @@ func kindOf(name string) (_ kind, offset int64) {
 		return journalFile, 0
 	case metadata.IsFile(name):
 		return metadataFile, 0
-	case isStart || isSuspect || isIncarnation:
+	case isStart || isDetached || isSuspect || isIncarnation:
 		return markerFile, 0
 	case isDamaged:
 		return damagedFile, 0

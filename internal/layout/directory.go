@@ -58,6 +58,16 @@ func DirName(p checkpoint.Partition, role Role) string {
 	}
 	id := uuid.New()
 	binary.BigEndian.PutUint64(id[:], uint64(time.Now().UnixNano())) // So a listing has the oldest first.
+	return dirName(p, id, role)
+}
+
+// ShelvedDirName returns the name of a deleted partition's directory while it can be undeleted. Its role
+// is Deleted, and its unique part the topic's id, which tells it from a copy that a move has left.
+func ShelvedDirName(p checkpoint.Partition, topicID [16]byte) string {
+	return dirName(p, topicID, Deleted)
+}
+
+func dirName(p checkpoint.Partition, id [16]byte, role Role) string {
 	rest := "-" + strconv.Itoa(int(p.Index)) + "." + hex.EncodeToString(id[:]) + string(role)
 	return p.Topic[:min(len(p.Topic), maxNameBytes-len(rest))] + rest
 }

@@ -18,6 +18,7 @@ const (
 // changes atomically, is durable with one sync of the directory, and needs no room on a full disk.
 const (
 	startPrefix       = "cordwood-start-"
+	detachedPrefix    = "cordwood-detached-"
 	incarnationPrefix = "cordwood-incarnation-"
 	suspectPrefix     = "cordwood-suspect-"
 	damagedPrefix     = "cordwood-damaged-"
@@ -29,6 +30,15 @@ func StartMarker(offset int64) string { return join(startPrefix, offset) }
 // ParseStartMarker is the inverse of StartMarker.
 func ParseStartMarker(name string) (offset int64, ok bool) {
 	ok = split(name, startPrefix, &offset)
+	return offset, ok
+}
+
+// DetachedMarker returns the name of the marker that hides a log's records before an offset.
+func DetachedMarker(offset int64) string { return join(detachedPrefix, offset) }
+
+// ParseDetachedMarker is the inverse of DetachedMarker.
+func ParseDetachedMarker(name string) (offset int64, ok bool) {
+	ok = split(name, detachedPrefix, &offset)
 	return offset, ok
 }
 

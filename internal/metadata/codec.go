@@ -26,6 +26,8 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	Claim{}.kind():               decodeEdit[Claim],
 	RecordBackup{}.kind():        decodeEdit[RecordBackup],
 	SetLease{}.kind():            decodeEdit[SetLease],
+	UndeleteTopic{}.kind():       decodeEdit[UndeleteTopic],
+	EndWindow{}.kind():           decodeEdit[EndWindow],
 }
 
 type taggedEdit[Body any] struct {

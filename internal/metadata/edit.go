@@ -103,6 +103,9 @@ func (e PlacePartitions) applyTo(m *Image) error {
 // DeleteTopic removes a topic and leaves a Tombstone. The name is free again at once.
 type DeleteTopic struct {
 	TopicID TopicID `json:"topic_id"`
+	// With UntilMs, the tombstone gets an UndeleteWindow of these times.
+	DeletedMs int64 `json:"deleted_ms,omitempty"`
+	UntilMs   int64 `json:"until_ms,omitempty"`
 }
 
 func (DeleteTopic) kind() string { return "delete_topic" }
@@ -112,13 +115,19 @@ func (e DeleteTopic) applyTo(m *Image) error {
 	if err != nil {
 		return err
 	}
+	tombstone := Tombstone{Name: topic.Name, ID: topic.ID, PartitionCount: topic.PartitionCount}
+	if e.UntilMs != 0 {
+		tombstone.Window = &UndeleteWindow{
+			DeletedMs: e.DeletedMs, UntilMs: e.UntilMs, Settings: topic.Settings, Partitions: slices.Collect(m.Partitions(topic.ID)),
+		}
+	}
 	for index := range topic.PartitionCount {
 		m.partitions.Delete(topicPartition{topic: topic.ID, index: index})
 	}
 	m.topicsByID.Delete(topic)
 	m.topicsNamed.Delete(topic)
 	m.foldedNames.Delete(foldName(topic.Name))
-	m.tombstones.ReplaceOrInsert(Tombstone{Name: topic.Name, ID: topic.ID, PartitionCount: topic.PartitionCount})
+	m.tombstones.ReplaceOrInsert(tombstone)
 	return nil
 }
 

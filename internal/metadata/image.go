@@ -60,6 +60,8 @@ type Tombstone struct {
 	Name           string  `json:"name"`
 	ID             TopicID `json:"id"`
 	PartitionCount int32   `json:"partition_count"`
+	// Window is nil unless the topic can be undeleted. Its directories must be kept until then.
+	Window *UndeleteWindow `json:"window,omitempty"`
 }
 
 // Image is the metadata after some number of commits. It never changes, so it needs no lock, and

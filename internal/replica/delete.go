@@ -44,11 +44,31 @@ func (m *Manager) DeleteTopics(refs []TopicRef) []Outcome {
 			topics = append(topics, topic)
 		}
 	}
-	if err := m.remove(topics); err != nil {
-		return failAll(outcomes, err)
-	}
+	var kept, gone []metadata.Topic
+	var deletions []metadata.Edit
 	for _, topic := range topics {
-		m.logger.Info("deleted topic", "topic", topic.Name, "id", topic.ID)
+		if deletion := m.deletion(image, topic); deletion.UntilMs != 0 {
+			kept, deletions = append(kept, topic), append(deletions, deletion)
+		} else {
+			gone = append(gone, topic)
+		}
+	}
+	errs := map[metadata.TopicID]error{}
+	// Those that make room go first.
+	removeErr := m.remove(gone)
+	for _, topic := range gone {
+		if errs[topic.ID] = removeErr; removeErr == nil {
+			m.logger.Info("deleted topic", "topic", topic.Name, "id", topic.ID)
+		}
+	}
+	shelveErr := m.shelve(kept, deletions)
+	for _, topic := range kept {
+		errs[topic.ID] = shelveErr
+	}
+	for i := range outcomes {
+		if outcomes[i].Err == nil {
+			outcomes[i].Err = errs[outcomes[i].Topic.ID]
+		}
 	}
 	return outcomes
 }
@@ -74,9 +94,7 @@ func (m *Manager) remove(topics []metadata.Topic) error {
 	for _, topic := range topics {
 		deletions = append(deletions, metadata.DeleteTopic{TopicID: topic.ID})
 		forgettings = append(forgettings, metadata.ForgetTopic{TopicID: topic.ID})
-		for index := range topic.PartitionCount {
-			partitions = append(partitions, logmanager.Partition{Topic: topic.Name, Index: index})
-		}
+		partitions = append(partitions, partitionsOf(topic.Name, topic.PartitionCount)...)
 	}
 	if _, err := m.store.Commit(deletions...); err != nil {
 		return err
@@ -91,4 +109,12 @@ func (m *Manager) remove(topics []metadata.Topic) error {
 		m.logger.Warn("files of deleted topics may remain until the next start", "error", err)
 	}
 	return nil
+}
+
+func partitionsOf(topic string, count int32) []logmanager.Partition {
+	partitions := make([]logmanager.Partition, count)
+	for index := range count {
+		partitions[index] = logmanager.Partition{Topic: topic, Index: index}
+	}
+	return partitions
 }

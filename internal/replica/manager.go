@@ -4,6 +4,8 @@
 //	create: commit the topic; create its directories; commit that they are placed; serve it
 //	delete: commit a tombstone; stop serving; delete the directories; commit that it is forgotten
 //
+// undelete.go has the steps for a topic that is kept for a while after its deletion.
+//
 // So a partition that is not placed has never been served and can be created at any time, while one
 // that is placed but has no directory has lost its data, and stays offline.
 //
@@ -18,6 +20,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/metadata"
@@ -32,6 +35,8 @@ type Options struct {
 	Store    *metadata.Store
 	Settings *config.Broker
 	Logger   *slog.Logger
+	// Now, if set, is the clock that undelete windows go by.
+	Now func() time.Time
 }
 
 // Manager owns a broker's partitions. It starts no goroutines and is safe for concurrent use.
@@ -41,6 +46,7 @@ type Manager struct {
 	settings *config.Broker
 	logger   *slog.Logger
 	nodeID   int32
+	now      func() time.Time
 	// startedBlind says that a log directory was offline from the start, so its partitions are unknown.
 	startedBlind bool
 
@@ -62,6 +68,10 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 		settings: options.Settings,
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		nodeID:   options.Logs.NodeID(),
+		now:      options.Now,
+	}
+	if m.now == nil {
+		m.now = time.Now
 	}
 	if m.store.Image().IsUnclaimed() && m.nodeID != metadata.Unclaimed {
 		if _, err := m.store.Commit(metadata.Claim{Node: m.nodeID}); err != nil {
@@ -99,7 +109,9 @@ func catalog(image *metadata.Image, configs map[metadata.TopicID]log.Config) log
 				"the log directories hold partition %q but no cordwood-metadata files: "+
 					"if they are Kafka's, run `broker adopt --config server.properties`; if the metadata was lost, restore those files", p.String())
 		}
-		if _, deleted := image.Tombstone(id); deleted {
+		if tombstone, deleted := image.Tombstone(id); tombstone.Window != nil {
+			return logmanager.Shelve, log.Config{}, nil
+		} else if deleted {
 			return logmanager.Discard, log.Config{}, nil
 		}
 		if topic, found := image.TopicByID(id); found && topic.Name == p.Topic && p.Index < topic.PartitionCount {
@@ -128,11 +140,13 @@ func (m *Manager) lead(image *metadata.Image, topics []metadata.Topic) {
 	}
 }
 
-// forgetDeleted drops the tombstones, unless an offline directory may still need one.
+// forgetDeleted drops the tombstones that have no window, unless an offline directory may still need one.
 func (m *Manager) forgetDeleted() error {
 	var edits []metadata.Edit
 	for tombstone := range m.store.Image().Tombstones() {
-		edits = append(edits, metadata.ForgetTopic{TopicID: tombstone.ID})
+		if tombstone.Window == nil {
+			edits = append(edits, metadata.ForgetTopic{TopicID: tombstone.ID})
+		}
 	}
 	if len(edits) == 0 || len(m.logs.Offline()) > 0 {
 		return nil

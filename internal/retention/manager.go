@@ -10,29 +10,34 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
+	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/task"
+	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
 )
 
 const tickInterval = time.Second
 
-// Options configures a Manager. Logger and Metrics may be nil.
-type Options struct {
-	Replicas *replica.Manager
-	Logger   *slog.Logger
-	Metrics  prometheus.Registerer
-}
-
-// Manager is safe for concurrent use.
+// Manager is safe for concurrent use. Before Start, only Retain may be called.
 type Manager struct {
-	replicas *replica.Manager
 	logger   *slog.Logger
+	registry prometheus.Registerer
+	counters *counters
 	tasks    *task.Runner
+	// started is set after replicas and groups.
+	started  atomic.Bool
+	replicas *replica.Manager
+	groups   *group.Coordinator
+	// failures spaces out the log lines about background work that keeps failing.
+	failures rate.Sometimes
 
 	// leasing serialises the beginning and end of leases, with their commits.
 	leasing sync.Mutex
@@ -41,6 +46,12 @@ type Manager struct {
 
 	mu     sync.Mutex
 	leases map[string]lease
+	// waiting has the partitions whose retention met an unknown position, and is tried again at each tick.
+	waiting map[logmanager.Partition]struct{}
+	// unreported has the cuts that were made while some groups were not loaded.
+	unreported map[partitionID]*passage
+	// held has what holds kept from each partition's last check.
+	held map[partitionID]int64
 }
 
 type partitionID struct {
@@ -48,19 +59,58 @@ type partitionID struct {
 	index int32
 }
 
-// Start returns a manager, which must be closed before the logs are.
-func Start(options Options) *Manager {
-	m := &Manager{
-		replicas: options.Replicas, logger: cmp.Or(options.Logger, slog.New(slog.DiscardHandler)), tasks: task.New(),
-		leases: map[string]lease{},
-	}
-	m.awaitLeases()
-	if options.Metrics != nil {
-		options.Metrics.MustRegister(collector{m})
-	}
-	m.tasks.Repeat(task.Job{Name: "holds", Interval: tickInterval, Run: func(context.Context) { m.expireLeases() }})
-	return m
+// target is a partition that is online.
+type target struct {
+	topic metadata.Topic
+	index int32
+	log   *log.Log
 }
 
-// Close stops the background work.
-func (m *Manager) Close() { m.tasks.Stop() }
+func (t target) id() partitionID { return partitionID{t.topic.ID, t.index} }
+
+func (t target) name() logmanager.Partition {
+	return logmanager.Partition{Topic: t.topic.Name, Index: t.index}
+}
+
+func targetIn(topic *replica.Topic, index int32) (target, error) {
+	partition, err := topic.Partition(index, replica.NoEpoch)
+	return target{topic: topic.Topic, index: index, log: partition.Log}, err
+}
+
+// New returns a manager whose Retain can be given to the log manager. Either argument may be nil.
+func New(logger *slog.Logger, metrics prometheus.Registerer) *Manager {
+	return &Manager{
+		logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), registry: metrics, counters: newCounters(metrics), tasks: task.New(),
+		failures: rate.Sometimes{Interval: time.Minute}, leases: map[string]lease{},
+		waiting: map[logmanager.Partition]struct{}{}, unreported: map[partitionID]*passage{}, held: map[partitionID]int64{},
+	}
+}
+
+// Start gives the manager its sources of positions, and begins the background work.
+func (m *Manager) Start(replicas *replica.Manager, groups *group.Coordinator) {
+	m.replicas, m.groups = replicas, groups
+	m.awaitLeases()
+	m.started.Store(true)
+	if m.registry != nil {
+		m.registry.MustRegister(collector{m})
+	}
+	m.tasks.Repeat(task.Job{Name: "holds", Interval: tickInterval, Run: func(ctx context.Context) {
+		m.expireLeases()
+		m.retainWaiting(ctx)
+		m.reportLate()
+		m.forgetDeleted()
+	}})
+	m.tasks.Repeat(task.Job{Name: "windows", Interval: tickInterval, Run: m.endWindows})
+}
+
+// Close stops the background work. Call it before the groups and the logs are closed.
+func (m *Manager) Close() {
+	m.started.Store(false)
+	m.tasks.Stop()
+}
+
+func (m *Manager) reportFailure(what string, err error) {
+	if err != nil {
+		m.failures.Do(func() { m.logger.Error("background work failed, and will be tried again", "job", what, "error", err) })
+	}
+}

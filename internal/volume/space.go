@@ -23,10 +23,16 @@ const (
 	marginMaxShare          = 16 // One part in this many of the disk.
 )
 
+// A disk is short of room with less than a tenth of it free, and less than this.
+const (
+	pressureMaxBytes = 1 << 30
+	pressureShare    = 10
+)
+
 type space struct {
-	keepReserve bool
-	partitions  atomic.Int64
-	full        atomic.Bool
+	keepReserve   bool
+	partitions    atomic.Int64
+	full, pressed atomic.Bool
 
 	mu           sync.Mutex
 	reserveBytes int64
@@ -34,6 +40,24 @@ type space struct {
 
 // Full reports whether Admit has found no room, and has not found plenty since.
 func (v *Volume) Full() bool { return v.space.full.Load() }
+
+// Pressed reports whether the disk was short of room at the last Admit, or is Full. What is kept only
+// in case somebody wants it back should then go.
+func (v *Volume) Pressed() bool { return v.space.pressed.Load() || v.Full() }
+
+// CheckPressure is Pressed, after a look at the disk.
+func (v *Volume) CheckPressure() bool {
+	if v.InUse() {
+		_ = v.Admit(0) // It also notices that a full disk has room again.
+	} else if usage, err := v.Usage(v.root); err == nil {
+		v.notePressure(usage)
+	}
+	return v.Pressed()
+}
+
+func (v *Volume) notePressure(usage vfs.Usage) {
+	v.space.pressed.Store(usage.FreeBytes < min(usage.TotalBytes/pressureShare, pressureMaxBytes))
+}
 
 // InUse reports whether the volume has partitions, or is full. An empty one needs no reserve.
 func (v *Volume) InUse() bool { return v.space.partitions.Load() > 0 || v.Full() }
@@ -48,6 +72,7 @@ func (v *Volume) Admit(sizeBytes int64) error {
 	if err != nil {
 		return v.Fence(err) // If the root is gone, writes to open files would still seem to work.
 	}
+	v.notePressure(usage)
 	margin := v.margin(usage)
 	free, err := v.replenish(usage.FreeBytes, margin)
 	if err != nil {

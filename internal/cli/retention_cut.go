@@ -1,0 +1,144 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/internal/extension"
+)
+
+// attachTimeout is the default for attach, which reads all that is detached.
+const attachTimeout = 6 * time.Hour
+
+// cutCommand is detach, attach or purge, which differ in little but their words.
+type cutCommand struct {
+	client    *clientOptions
+	operation extension.Operation[extension.CutRequest, extension.CutResponse]
+	// verb is the command's name, and done its past tense. advice follows a refusal.
+	verb, done, advice string
+	// extent returns the offsets that a partition's cut affects, and their size.
+	extent func(extension.PartitionCut) (from, until, bytes int64)
+	// idle says why a partition has none.
+	idle string
+
+	partition     int32
+	before        position
+	force, dryRun bool
+}
+
+func approvedExtent(c extension.PartitionCut) (from, until, bytes int64) {
+	return c.From, c.Approved, c.Bytes
+}
+
+func newRetentionDetachCommand(client *clientOptions) *cobra.Command {
+	c := &cutCommand{
+		client: client, operation: extension.Detach, verb: "detach", done: "detached", extent: approvedExtent,
+		idle: "no whole segment lies before that point", advice: "give an earlier --before, or pass them with --force",
+	}
+	cmd := c.command("Hide a topic's oldest segments from consumers, but keep them", "pass holds and groups' positions")
+	cmd.Use += " --before OFFSET|TIME"
+	cmd.Long = `Hide the segments that lie wholly before a point, but keep them on the disk. "broker retention attach"
+brings them back, and "broker retention purge" removes them. They also go when retention reaches them, or
+when their disk runs short of room.
+
+` + timeForms
+	cmd.Flags().Var(&c.before, "before", "the first offset or time that must stay readable")
+	_ = cmd.MarkFlagRequired("before") // It exists.
+	return cmd
+}
+
+func newRetentionAttachCommand(client *clientOptions) *cobra.Command {
+	c := &cutCommand{
+		client: client, operation: extension.Attach, verb: "attach", done: "attached", idle: "nothing is detached",
+		advice: "bring back what is intact with --force",
+		extent: func(c extension.PartitionCut) (from, until, bytes int64) { return c.Kept, c.Start, c.DetachedBytes },
+	}
+	cmd := c.command("Check a topic's detached segments and bring them back", "attach in spite of damage")
+	cmd.Long = `Read a topic's detached segments and, if they are whole, make them readable again. Unless --timeout is
+given, it waits up to 6 hours for that.`
+	return cmd
+}
+
+func newRetentionPurgeCommand(client *clientOptions) *cobra.Command {
+	c := &cutCommand{
+		client: client, operation: extension.Purge, verb: "purge", done: "purged", extent: approvedExtent,
+		idle: "nothing is detached", advice: "attach them again, or pass the holds with --force",
+	}
+	return c.command("Remove a topic's detached segments for good", "pass holds")
+}
+
+func (c *cutCommand) command(short, forceUsage string) *cobra.Command {
+	cmd := &cobra.Command{Use: c.verb + " TOPIC", Short: short, Args: wantArgs("TOPIC"), RunE: c.run}
+	addPartitionFlag(cmd, &c.partition, "only this partition")
+	cmd.Flags().BoolVar(&c.force, "force", false, forceUsage)
+	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "print what would happen, and change nothing")
+	return cmd
+}
+
+func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
+	request := extension.CutRequest{Topic: args[0], BeforeOffset: c.before.offset, BeforeTime: c.before.time, Force: c.force, DryRun: c.dryRun}
+	if c.partition != allPartitions {
+		request.Partition = &c.partition
+	}
+	action := fmt.Sprintf("%s records of topic %q", c.verb, request.Topic)
+	return c.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
+		if c.operation == extension.Attach && !cmd.Flags().Changed("timeout") {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(cmd.Context(), attachTimeout)
+			defer cancel()
+		}
+		response, err := c.operation.Send(ctx, broker, request)
+		if err != nil {
+			return ownRefusal(action, err)
+		}
+		failures := 0
+		for _, cut := range response.Partitions {
+			if cut.Error != "" {
+				failures++
+			}
+			if line := c.describe(cut, response.Refused); line != "" {
+				err = errors.Join(err, printf(cmd, "%s-%d: %s\n", cut.Topic, cut.Partition, oneLine(line)))
+			}
+		}
+		switch {
+		case response.Refused:
+			return fmt.Errorf("cannot %s, and nothing was changed; %s", action, c.advice)
+		case failures > 0:
+			return fmt.Errorf("cannot %s in %s; run the command again once the cause is gone", action, plural(failures, "partition"))
+		}
+		return err
+	})
+}
+
+// describe returns "" for a partition that has no part in a refusal.
+func (c *cutCommand) describe(cut extension.PartitionCut, refused bool) string {
+	from, until, bytes := c.extent(cut)
+	blocked := fmt.Sprintf("the cut at %d is blocked by %s", cut.Proposed, describeHolders(cut.Blockers))
+	switch {
+	case cut.Error != "":
+		return cut.Error
+	case len(cut.Blockers) > 0 && (refused || from == until):
+		return blocked
+	case refused:
+		return ""
+	case from == until:
+		return c.idle
+	}
+	verb := c.done
+	if c.dryRun {
+		verb = "would " + c.verb
+	}
+	line := fmt.Sprintf("%s offsets %d to %d (%s)", verb, from, until-1, describeBytes(bytes))
+	if len(cut.Passed) > 0 {
+		line += ", passing " + describeHolders(cut.Passed)
+	}
+	if len(cut.Blockers) > 0 {
+		line += "; " + blocked
+	}
+	return line
+}

@@ -1,0 +1,90 @@
+package retention
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cordwood/cordwood/log"
+)
+
+const (
+	// everyGroup in retention.hold.groups stands for all that have offsets on the topic.
+	everyGroup  = "*"
+	groupPrefix = "group "
+)
+
+// holds returns a partition's holds, in a fixed order. With allGroups, every group counts as one. cutting
+// is held if a cut is to follow.
+func (m *Manager) holds(t target, allGroups bool) []log.Hold {
+	config := t.log.Config()
+	names := strings.FieldsFunc(config.HoldGroups, func(r rune) bool { return r == ',' })
+	holds := m.groupHolds(t, names, allGroups || slices.Contains(names, everyGroup))
+	if config.HoldBackup {
+		state, _ := m.replicas.Image().Partition(t.topic.ID, t.index)
+		holds = append(holds, log.Hold{Holder: "the backup", Offset: state.BackedUpTo})
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(m.leases)) {
+		from := m.leases[name].from
+		if offset, found := from[t.id()]; found || from == nil {
+			holds = append(holds, log.Hold{Holder: "lease " + name, Offset: offset, Unknown: from == nil})
+		}
+	}
+	return holds
+}
+
+func (m *Manager) groupHolds(t target, names []string, all bool) (holds []log.Hold) {
+	offsets := map[string]int64{}
+	if all {
+		var err error
+		if offsets, err = m.groups.Positions(t.topic, t.index); err != nil {
+			holds = append(holds, log.Hold{Holder: "groups that are not loaded", Unknown: true})
+		}
+	}
+	for _, name := range names {
+		if _, known := offsets[name]; known || name == everyGroup {
+			continue
+		}
+		if offset, err := m.groups.Position(name, t.topic, t.index); err != nil {
+			holds = append(holds, log.Hold{Holder: groupPrefix + name, Unknown: true})
+		} else {
+			offsets[name] = offset
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(offsets)) {
+		holds = append(holds, log.Hold{Holder: groupPrefix + name, Offset: offsets[name]})
+	}
+	return holds
+}
+
+// decision is a cut, with the holds that were known when it was approved.
+type decision struct {
+	log.Cut
+	holds []log.Hold
+}
+
+// decide has the planner judge a proposal. Only a detach waits for groups that hold nothing. With force,
+// the holds are only noted.
+func (m *Manager) decide(t target, proposal log.Proposal, force bool) decision {
+	var d decision
+	if proposal.Until > proposal.From {
+		d.holds = m.holds(t, proposal.Action == log.Detach)
+	}
+	if force {
+		d.Cut = proposal.Approve(nil)
+	} else {
+		d.Cut = proposal.Approve(d.holds)
+	}
+	return d
+}
+
+// passed returns the holds that the cut takes records from, or may.
+func (d decision) passed() []log.Hold {
+	return slices.DeleteFunc(slices.Clone(d.holds), func(hold log.Hold) bool { return max(hold.Offset, d.From) >= d.Approved })
+}
+
+func (d decision) isWaiting() bool {
+	return slices.ContainsFunc(d.Blockers, func(hold log.Hold) bool { return hold.Unknown })
+}

@@ -1,0 +1,101 @@
+package retention
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cordwood/cordwood/log"
+)
+
+// passage is a cut of readable records, as it is reported.
+type passage struct {
+	from, until int64
+	cause       string
+	// told has how far each group has been reported already.
+	told map[string]int64
+}
+
+// reportGroups names each group that a cut has taken unread records from. Groups that are not loaded are
+// named when they are.
+func (m *Manager) reportGroups(t target, from, until int64, cause string) {
+	if until <= from {
+		return
+	}
+	p := &passage{from: from, until: until, cause: cause, told: map[string]int64{}}
+	if m.tell(t, p) {
+		return
+	}
+	m.postpone(t.id(), p)
+}
+
+// postpone joins a passage to any that waits already.
+func (m *Manager) postpone(id partitionID, p *passage) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if other := m.unreported[id]; other != nil {
+		p.from, p.until = min(p.from, other.from), max(p.until, other.until)
+		for name, until := range other.told {
+			p.told[name] = max(p.told[name], until)
+		}
+	}
+	m.unreported[id] = p
+}
+
+// tell reports whether every group was looked at.
+func (m *Manager) tell(t target, p *passage) (complete bool) {
+	offsets, complete := m.groups.Behind(t.topic, t.index, p.until)
+	for _, name := range slices.Sorted(maps.Keys(offsets)) {
+		records := p.until - max(offsets[name], p.from, p.told[name])
+		if records <= 0 {
+			continue
+		}
+		p.told[name] = p.until
+		m.logger.Warn("a cut has passed a group's committed offset", "group", name, "partition", t.name().String(),
+			"records", records, "committed_offset", offsets[name], "start_offset", p.until, "cause", p.cause)
+		m.counters.countPassed(name, t.topic.Name, records)
+	}
+	return complete
+}
+
+func (m *Manager) reportLate() {
+	m.mu.Lock()
+	late := m.unreported
+	m.unreported = map[partitionID]*passage{}
+	m.mu.Unlock()
+	for id, p := range late {
+		if topic, exists := m.replicas.Image().TopicByID(id.topic); exists && !m.tell(target{topic: topic, index: id.index}, p) {
+			m.postpone(id, p)
+		}
+	}
+}
+
+// reportHolds names each hold that an explicit order has passed.
+func (m *Manager) reportHolds(t target, d decision, cause string) {
+	for _, hold := range d.passed() {
+		if !isGroup(hold) || d.Action == log.Purge { // Otherwise reportGroups names it.
+			m.logger.Warn("a cut has passed a hold", "holder", hold.Holder, "partition", t.log.Name(),
+				"records", d.Approved-max(hold.Offset, d.From), "cause", cause)
+		}
+	}
+}
+
+// isGroup reports whether a hold is a group's committed offset.
+func isGroup(hold log.Hold) bool {
+	return strings.HasPrefix(hold.Holder, groupPrefix) && hold.Offset > 0
+}
+
+// forgetDeleted drops the metrics of topics that are gone.
+func (m *Manager) forgetDeleted() {
+	image := m.replicas.Image()
+	m.counters.keepTopics(func(name string) bool {
+		_, exists := image.Topic(name)
+		return exists
+	})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.held, func(id partitionID, _ int64) bool {
+		_, exists := image.TopicByID(id.topic)
+		return !exists
+	})
+}

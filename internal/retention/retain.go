@@ -1,0 +1,152 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
+)
+
+// Retain is a logmanager.Options.Retain: it cuts what age and size propose and the holds approve.
+func (m *Manager) Retain(name logmanager.Partition, l *log.Log) error {
+	if !m.started.Load() {
+		m.setWaiting(name, true)
+		return nil
+	}
+	topic := m.replicas.Topic(name.Topic)
+	if topic.ID != l.TopicID() {
+		return nil // It is on its way in or out.
+	}
+	return m.retain(target{topic: topic.Topic, index: name.Index, log: l})
+}
+
+func (m *Manager) retain(t target) error {
+	proposal, err := t.log.ProposeRetention()
+	if err != nil {
+		return err
+	}
+	m.cutting.RLock()
+	d := m.decide(t, proposal, false)
+	err = t.log.Apply(d.Cut)
+	m.cutting.RUnlock()
+	if err != nil {
+		return err
+	}
+	m.setWaiting(t.name(), d.isWaiting())
+	m.noteHeld(t, d)
+	for _, hold := range d.Yielded {
+		m.logger.Warn("a hold has yielded, because it kept more than retention.hold.max.bytes", "partition", t.log.Name(),
+			"holder", hold.Holder, "records", d.Approved-max(hold.Offset, d.From), "start_offset", d.Approved)
+		m.counters.countYield(t.topic.Name)
+	}
+	m.reportGroups(t, proposal.Offsets.Start, d.Approved, "retention")
+	return t.log.Sweep()
+}
+
+func (m *Manager) setWaiting(name logmanager.Partition, waiting bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if waiting {
+		m.waiting[name] = struct{}{}
+	} else {
+		delete(m.waiting, name)
+	}
+}
+
+func (m *Manager) retainWaiting(ctx context.Context) {
+	m.mu.Lock()
+	names := slices.Collect(maps.Keys(m.waiting))
+	clear(m.waiting)
+	m.mu.Unlock()
+	for _, name := range names {
+		topic := m.replicas.Topic(name.Topic)
+		if t, err := targetIn(&topic, name.Index); err == nil && ctx.Err() == nil {
+			if err := m.retain(t); !errors.Is(err, log.ErrClosed) {
+				m.reportFailure("retention", err)
+			}
+		}
+	}
+}
+
+// noteHeld feeds the gauge, and logs when holds begin to keep records.
+func (m *Manager) noteHeld(t target, d decision) {
+	m.mu.Lock()
+	before := m.held[t.id()]
+	if m.held[t.id()] = d.HeldBytes; d.HeldBytes == 0 {
+		delete(m.held, t.id())
+	}
+	m.mu.Unlock()
+	if before == 0 && d.HeldBytes > 0 {
+		m.logger.Info("retention is held back", "partition", t.log.Name(), "by", d.Blockers[0].Holder, "bytes", d.HeldBytes)
+	}
+}
+
+// DeleteRecords is a client's explicit order, so as in Kafka no hold stops it. It returns the start offset.
+func (m *Manager) DeleteRecords(topic *replica.Topic, index int32, offset int64) (int64, error) {
+	t, err := targetIn(topic, index)
+	if err != nil {
+		return 0, err
+	}
+	before := t.log.Offsets().Start
+	start, err := t.log.DeleteRecords(offset)
+	if err == nil && start > before {
+		const cause = "DeleteRecords"
+		m.reportHolds(t, decision{Cut: log.Cut{Proposal: log.Proposal{From: before}, Approved: start}, holds: m.holds(t, false)}, cause)
+		m.reportGroups(t, before, start, cause)
+	}
+	return start, err
+}
+
+// endWindows ends the undelete windows that are over. On a disk that is short of room it then gives up
+// what is kept only in case it is wanted back: deleted topics, and last detached records that nobody holds.
+func (m *Manager) endWindows(ctx context.Context) {
+	early, err := m.replicas.EndWindows(ctx)
+	m.counters.endedEarly.WithLabelValues(deletedTopicKind).Add(float64(early))
+	m.reportFailure("windows", err)
+	pressure := m.replicas.Pressure()
+	if !pressure.Any() {
+		return
+	}
+	for stored := range m.replicas.Image().Topics() {
+		topic, purged := m.replicas.TopicByID(stored.ID), false
+		for index := range topic.PartitionCount {
+			t, err := targetIn(&topic, index)
+			if err != nil || t.log.Offsets().Detached == 0 || ctx.Err() != nil {
+				continue
+			}
+			if dir := pressure.On(t.name(), topic.ID); dir != "" {
+				purged = m.purgeEarly(t, dir) || purged
+			}
+		}
+		if purged {
+			return // The sweep frees its space before the next topic's turn.
+		}
+	}
+}
+
+func (m *Manager) purgeEarly(t target, dir string) bool {
+	proposal, err := t.log.ProposePurge()
+	if err != nil {
+		m.reportFailure("windows", err)
+		return false
+	}
+	m.cutting.RLock()
+	defer m.cutting.RUnlock()
+	d := m.decide(t, proposal, false)
+	if d.Approved == d.From {
+		return false
+	}
+	m.logger.Warn("purging detached records early, because their disk is short of room",
+		"partition", t.log.Name(), "dir", dir, "from", d.From, "to", d.Approved, "bytes", d.Bytes)
+	if err := t.log.Apply(d.Cut); err != nil {
+		m.reportFailure("windows", err)
+		return false
+	}
+	m.counters.endedEarly.WithLabelValues(detachedKind).Inc()
+	m.reportFailure("windows", t.log.Sweep())
+	return true
+}
