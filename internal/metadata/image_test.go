@@ -55,7 +55,7 @@ func everyKindOfEdit() []Edit {
 		SetTopicSettings{TopicID: topicID(1), Settings: map[string]string{"k": "<\x00\"é\n>"}},
 		RecordBackup{Times: BackupTimes{TakenMs: 7}, Positions: []BackupPosition{{topicID(1), 1, 9}}}, SetLease{Name: "replay", Millis: 5},
 		DeleteTopic{TopicID: topicID(1), DeletedMs: 1, UntilMs: 2}, UndeleteTopic{TopicID: topicID(1)},
-		DeleteTopic{TopicID: topicID(2), DeletedMs: 1, UntilMs: 2}, DeleteTopic{TopicID: topicID(3), UntilMs: 2}, EndWindow{TopicID: topicID(3)},
+		DeleteTopic{TopicID: topicID(2)}, DeleteTopic{TopicID: topicID(3), UntilMs: 2}, EndWindow{TopicID: topicID(3)},
 		ForgetTopic{TopicID: topicID(3)},
 		SetBrokerSettings{Node: ClusterDefault, Settings: map[string]string{"scope": "all"}},
 		SetBrokerSettings{Node: 1, Settings: map[string]string{"scope": "one"}},

@@ -2,12 +2,12 @@ package replica_test
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
@@ -20,6 +20,20 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 		}
 		return n.create("old", 1)
 	}
+	removeAnd := func(then func(*node, metadata.TopicID) error) func(*node) error {
+		return func(n *node) error {
+			id := n.Topic("old").ID
+			if err := n.remove("old"); err != nil {
+				return err
+			}
+			return then(n, id)
+		}
+	}
+	undelete := removeAnd(func(n *node, id metadata.TopicID) error {
+		_, err := n.Undelete(t.Context(), id)
+		return err
+	})
+	purge := removeAnd(func(n *node, id metadata.TopicID) error { return n.EndWindow(id, "the test") })
 	crashes := map[string]func(*crashfs.FS) *crashfs.FS{"kill": (*crashfs.FS).Kill, "power cut": (*crashfs.FS).PowerCut}
 	for name, c := range map[string]struct {
 		topic  string
@@ -30,6 +44,8 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 		"create":                  {"new", func(n *node) error { return n.create("new", 2) }, [][]int64{nil, {0, 0}}},
 		"grow":                    {"old", func(n *node) error { return n.grow("old", 4) }, [][]int64{{1, 1}, {1, 1, 0, 0}}},
 		"delete and create again": {"old", recreate, [][]int64{{1, 1}, nil, {0}}},
+		"delete and undelete":     {"old", undelete, [][]int64{nil, {1, 1}}},
+		"delete and purge":        {"old", purge, [][]int64{{1, 1}, nil}},
 	} {
 		for kind, crash := range crashes {
 			t.Run(name+" and "+kind, func(t *testing.T) {
@@ -52,8 +68,19 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 						t.Fatalf("step %d, after error %v: the topic has %v in %v, and the bystander %v",
 							step, err, got, n.dirs(c.topic), n.records("bystander"))
 					}
-					if left := fmt.Sprint(slices.Collect(n.Image().Tombstones())); left != "[]" {
-						t.Fatalf("step %d: tombstones are left: %s", step, left)
+					if name == "delete and undelete" && got == nil && len(n.Undeletable()) != 1 {
+						t.Fatalf("step %d: the topic is neither there nor undeletable", step)
+					}
+					for tombstone := range n.Image().Tombstones() {
+						if tombstone.Window == nil || name == "delete and purge" && err == nil {
+							t.Fatalf("step %d: a tombstone is left: %+v", step, tombstone)
+						}
+						if got != nil {
+							must(t, n.remove(c.topic))
+						}
+						if _, err := n.Undelete(t.Context(), tombstone.ID); err != nil || !slices.Equal(n.records(c.topic), []int64{1, 1}) {
+							t.Fatalf("step %d: undeleting gives %v and %v", step, n.records(c.topic), err)
+						}
 					}
 					must(t, n.stop())
 				}
