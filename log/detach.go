@@ -77,19 +77,20 @@ func (l *Log) detach(offset int64, era uint64) error {
 
 // setDetached durably hides the records before an offset, and no others. syncMu is held.
 func (l *Log) setDetached(until int64) error {
-	if err := l.markDetached(until); err != nil {
+	// Even one that hides nothing stays until the sync, since only a marker makes recovery sync the directory.
+	if err := l.setMarker(&l.stored.detachedMarker, layout.DetachedMarker(until)); err != nil {
 		return err
 	}
 	if err := l.dir.Sync(); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.stateMu.Lock()
-	defer l.stateMu.Unlock()
 	l.detachedUntil = until
 	l.wake()
-	return nil
+	l.stateMu.Unlock()
+	l.mu.Unlock()
+	return l.markDetached(until)
 }
 
 // markDetached leaves no marker for an offset that hides nothing. syncMu is held.

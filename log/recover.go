@@ -166,11 +166,16 @@ func (l *loader) finish() error {
 			return err
 		}
 	}
-	if nextOffset := max(l.syncedOffset, l.start, l.detachedUntil); l.end.offset < nextOffset {
+	if nextOffset := max(l.syncedOffset, l.start); l.end.offset < nextOffset {
 		l.stored.recovered = unrecorded // The gap would look like a lost tail.
 		if err := l.roll(nextOffset); err != nil {
 			return err
 		}
+	}
+	// Only a truncation that a crash interrupted, or damage, leaves the marker beyond the end.
+	l.detachedUntil = min(l.detachedUntil, l.end.offset)
+	if err := l.markDetached(l.detachedUntil); err != nil {
+		return err
 	}
 	if l.stored.recovered == replayed && l.dir.IsDirty() {
 		l.stored.recovered = extended

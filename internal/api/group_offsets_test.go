@@ -90,7 +90,7 @@ func TestOffsetDelete(t *testing.T) {
 }
 
 func TestNewTopicDoesNotInheritTheOffsetsOfItsName(t *testing.T) {
-	s := start(t, nil)
+	s := start(t, settings{"log.undelete.window.ms": "1"})
 	c := s.dial().at(kmsg.OffsetFetch, 8)
 	m := c.newMember(c.newTopic(1))
 	m.commit(0, 5)

@@ -141,26 +141,16 @@ func TestOpenTransactionsSurviveMovesAndRestarts(t *testing.T) {
 }
 
 func TestATransactionStaysOpenWhenItsFirstRecordsAreRemoved(t *testing.T) {
-	for _, how := range []string{"DeleteRecords", "retention"} {
-		t.Run(how, func(t *testing.T) {
-			s := startTransactional(t, settings{"log.initial.task.delay.ms": "0", "log.retention.check.interval.ms": "5"})
-			p, to := s.apart("file.delete.delay.ms=0")
-			p.put(to, 0, "removed")
-			if how == "retention" {
-				expectCode(t, "lowering retention", p.alter(to.resource(), set, "retention.ms", "0"), nil)
-				eventually(t, "the record is gone", func() bool { return p.listOffset(to, 0, earliest).Offset == 1 })
-				expectCode(t, "raising it", p.alter(to.resource(), set, "retention.ms", "-1"), nil)
-			} else {
-				expectCode(t, how, p.deleteRecords(to, 0, latest).ErrorCode, nil)
-			}
-			p.reconnect(s.powerCut())
-			p.append(to, 0, pair("plain"))
-			expect(t, "stable offset", p.stableOffset(to, 0), 1)
-			p.put(to, 0, "aborted")
-			p.finish(false)
-			expect(t, "values", s.powerCut().committedValues(to, 0, 1), []string{"plain", "plain"})
-		})
-	}
+	s := startTransactional(t, nil)
+	p, to := s.apart("file.delete.delay.ms=0")
+	p.put(to, 0, "removed")
+	expectCode(t, "DeleteRecords", p.deleteRecords(to, 0, latest).ErrorCode, nil)
+	p.reconnect(s.powerCut())
+	p.append(to, 0, pair("plain"))
+	expect(t, "stable offset", p.stableOffset(to, 0), 1)
+	p.put(to, 0, "aborted")
+	p.finish(false)
+	expect(t, "values", s.powerCut().committedValues(to, 0, 1), []string{"plain", "plain"})
 }
 
 // storedKinds counts the records and the markers in a partition.

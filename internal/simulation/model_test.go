@@ -21,6 +21,9 @@ type topic struct {
 	// durability is "" while a change of it is not acknowledged.
 	durability string
 	partitions []*partition
+	// modelled says that the model still describes the logs, as it did when the topic was deleted. expiring,
+	// that its undelete window may have been ended.
+	modelled, expiring bool
 }
 
 // partition is the model of a log.
@@ -30,6 +33,8 @@ type partition struct {
 	// The log's end must be between safe and end, and its start between minStart and maxStart.
 	safe, end          int64
 	minStart, maxStart int64
+	// The records before an offset between minHidden and maxHidden are detached, as far as the log has them.
+	minHidden, maxHidden int64
 	// truncated says that producers may have been forgotten. unsure, that a failed call may have changed the log.
 	truncated, unsure bool
 }
@@ -88,7 +93,7 @@ func (w *world) audit() {
 		stored, exists := image.Topic(t.name)
 		switch {
 		case !exists && (t.creating || t.deleting):
-			w.topics[i] = nil
+			w.bury(i)
 			continue
 		case !exists || !t.creating && stored.ID != t.id:
 			fail("topic %s is gone", t.name)
@@ -112,6 +117,7 @@ func (w *world) audit() {
 	if image.TopicCount() != count {
 		fail("there are %d topics, want %d", image.TopicCount(), count)
 	}
+	w.auditDeleted()
 	w.auditStrays()
 	w.fuse = fuse
 }
@@ -140,16 +146,19 @@ func (w *world) auditLog(t *topic, p *partition, l *log.Log) {
 	switch {
 	case o.End < p.safe || o.End > max(p.end, p.maxStart):
 		fail("%s ends at %d, want between %d and %d", p.id, o.End, p.safe, p.end)
-	case o.Start < p.minStart || o.Start > p.maxStart:
-		fail("%s starts at %d, want between %d and %d", p.id, o.Start, p.minStart, p.maxStart)
+	case o.Kept() < p.minStart || o.Kept() > p.maxStart:
+		fail("%s starts at %d, want between %d and %d", p.id, o.Kept(), p.minStart, p.maxStart)
+	case o.Start < p.minHidden || o.Start > max(p.maxHidden, o.Kept()):
+		fail("%s is detached up to %d, want between %d and %d", p.id, o.Start, p.minHidden, p.maxHidden)
 	case o.HighWatermark != o.End || o.Durable != o.End:
 		fail("%s has not committed all that it recovered: %+v", p.id, o)
 	}
-	if o.End == o.Start && p.safe < o.Start {
+	if o.End == o.Kept() && p.safe < o.Kept() {
 		p.truncated = true // Records below the start offset may have been lost from the page cache.
 	}
 	p.cutTo(o.End)
-	p.safe, p.minStart, p.maxStart, p.unsure = o.End, o.Start, o.Start, false
+	p.safe, p.minStart, p.maxStart, p.unsure = o.End, o.Kept(), o.Kept(), false
+	p.minHidden, p.maxHidden = o.Start, o.Start
 	w.auditRecords(p, l)
 	auditProducers(t, p, l)
 	auditTransactions(p, l)

@@ -87,7 +87,9 @@ type world struct {
 	store    *metadata.Store
 	replicas *replica.Manager
 
-	topics    [3]*topic
+	topics [3]*topic
+	// deleted holds the topics that are in their undelete window, the latest last.
+	deleted   []*topic
 	nextValue int
 
 	// fuse counts the file operations until the fault, and is 0 while there is none to come.
@@ -288,7 +290,7 @@ func (w *world) start() (err error) {
 	if err != nil {
 		return err
 	}
-	w.replicas, err = replica.Open(context.Background(), replica.Options{Logs: w.logs, Store: w.store, Settings: w.settings, Logger: logger})
+	w.replicas, err = replica.Open(context.Background(), replica.Options{Logs: w.logs, Store: w.store, Settings: w.settings, Logger: logger, Now: w.clock})
 	if err == nil && w.faulted {
 		return errors.New("a directory may be offline, so there is nothing to audit")
 	}

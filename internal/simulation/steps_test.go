@@ -34,6 +34,7 @@ func (w *world) step() {
 	w.now = w.now.Add(time.Duration(w.rand.IntN(200)) * time.Millisecond)
 	slot := w.rand.IntN(len(w.topics))
 	switch roll := w.rand.IntN(100); {
+	case w.topics[slot] == nil && roll < 50 && w.undeleteTopic(slot):
 	case w.topics[slot] == nil:
 		w.createTopic(slot)
 	case roll < 2:
@@ -45,6 +46,8 @@ func (w *world) step() {
 			"high-watermark-checkpoint", "start-offset-checkpoint", "repair", "scrub"))
 	case roll < 18:
 		w.toggleFull()
+	case roll < 19:
+		w.endWindows()
 	default:
 		if t, ok := w.target(); ok {
 			t.step()
@@ -58,8 +61,10 @@ func (t target) step() {
 	case roll < 45:
 		t.produce()
 		t.commit()
-	case roll < 68:
+	case roll < 63:
 		t.produce()
+	case roll < 68:
+		t.detachOrUndo()
 	case roll < 72:
 		t.transact()
 	case roll < 76:
@@ -111,18 +116,19 @@ func (w *world) observe() {
 		if t.safe = max(t.safe, o.Durable); t.topic.durability == "disk" {
 			t.safe = max(t.safe, o.HighWatermark)
 		}
-		t.minStart = max(t.minStart, o.Start)
+		t.minStart = max(t.minStart, o.Kept())
 	}
 }
 
 func (w *world) createTopic(slot int) {
-	t := &topic{name: "t" + strconv.Itoa(slot), creating: true, compacted: w.oneIn(2), durability: pick(w, "disk", "disk", "disk", "page-cache")}
+	t := &topic{name: slotName(slot), creating: true, compacted: w.oneIn(2), durability: pick(w, "disk", "disk", "disk", "page-cache")}
 	settings := map[string]string{
 		"durability": t.durability, "cleanup.policy": "delete", "internal.segment.bytes": pick(w, "2500", "6000", "40000"),
 		"retention.bytes": pick(w, "-1", "0", "8000", "20000"), "retention.ms": pick(w, "-1", "-1", "20000"),
 		"index.interval.bytes": pick(w, "0", "500", "4096"), "preallocate": pick(w, "false", "false", "true"),
 		"file.delete.delay.ms": pick(w, "0", "1000"), "delete.retention.ms": "500",
 		"flush.messages": pick(w, "7", "1000000"), "flush.ms": "1000",
+		"undelete.window.ms": pick(w, "0", "3000", "3600000", "3600000"),
 	}
 	if t.compacted {
 		settings["cleanup.policy"] = pick(w, "compact", "compact,delete")
@@ -144,8 +150,9 @@ func (w *world) deleteTopic(slot int) {
 		return
 	}
 	w.note("delete %s", t.name)
+	t.modelled = w.isModelled(t)
 	if t.deleting = true; w.tolerate(w.replicas.DeleteTopics([]replica.TopicRef{{Name: t.name}})[0].Err) {
-		w.topics[slot] = nil
+		w.bury(slot)
 	}
 }
 
@@ -186,7 +193,7 @@ func (w *world) runJob(name string) {
 	w.tasks.Step(name)
 	for _, t := range w.targets() {
 		if !w.faulted && !w.full {
-			t.maxStart = t.log.Offsets().Start
+			t.maxStart = t.log.Offsets().Kept()
 		}
 	}
 }
@@ -338,6 +345,7 @@ func (t target) truncate() {
 		lowest = 0
 	}
 	t.safe, t.minStart, t.truncated, t.unsure = min(t.safe, lowest), min(t.minStart, lowest), true, true
+	t.minHidden = min(t.minHidden, lowest)
 	epoch := t.log.LatestEpoch()
 	if t.tolerate(t.log.TruncateTo(offset)) && t.tolerate(t.log.BeginEpoch(epoch+1)) { // It has a new leader.
 		o := t.log.Offsets()
@@ -345,7 +353,8 @@ func (t target) truncate() {
 			fail("%s ends at %d after a truncation to %d", t.id, o.End, offset)
 		}
 		t.cutTo(o.End)
-		t.minStart, t.maxStart, t.unsure = o.Start, o.Start, false
+		t.minStart, t.maxStart, t.unsure = o.Kept(), o.Kept(), false
+		t.maxHidden = min(t.maxHidden, o.End)
 	}
 }
 
