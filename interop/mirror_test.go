@@ -45,7 +45,9 @@ func writeLedger(t *testing.T, broker *server.Server) *kgo.Client {
 
 func TestMirrorFromKafkaAndReplayBack(t *testing.T) {
 	t.Parallel()
-	source := rig.NewKafka(t, kafka.Options{Settings: append([]string{"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1"}, busyCleaner...)})
+	source := rig.NewKafka(t, kafka.Options{
+		Dir: t.TempDir(), Settings: append([]string{"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1"}, busyCleaner...),
+	})
 	rig.Check(t, source.Start())
 	target := rig.NewCordwood(t)
 	rig.Check(t, target.Start())
