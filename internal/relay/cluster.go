@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -130,41 +129,4 @@ func (l offsetList) of(topic string, partition int32) (int64, error) {
 		return 0, fmt.Errorf("cannot look up an offset of %s-%d: %w", topic, partition, entry.Err)
 	}
 	return entry.Offset, nil
-}
-
-// hold keeps a Cordwood from deleting what a job has yet to read. Other brokers have no such request.
-type hold struct {
-	client      *kgo.Client
-	purpose     string
-	keeper      *extension.Keeper
-	held        []extension.Position
-	unsupported bool
-}
-
-// move holds these positions and no others. It waits for the broker only if the partitions differ from before.
-func (h *hold) move(ctx context.Context, to []extension.Position) (err error) {
-	samePartition := func(a, b extension.Position) bool { return a.TopicID == b.TopicID && a.Partition == b.Partition }
-	switch {
-	case h.unsupported:
-	case slices.EqualFunc(h.held, to, samePartition):
-		for _, position := range to {
-			h.keeper.Advance(position)
-		}
-	case h.keeper == nil:
-		h.keeper, err = extension.KeepLease(ctx, h.client, h.purpose, to)
-		h.unsupported = errors.Is(err, extension.ErrUnsupported)
-	default:
-		_, err = h.keeper.Replace(ctx, to)
-	}
-	if err != nil && !h.unsupported {
-		return fmt.Errorf("cannot hold the records that are still to be read: %w", err)
-	}
-	h.held = to
-	return nil
-}
-
-func (h *hold) release() {
-	if h.keeper != nil {
-		h.keeper.Close()
-	}
 }

@@ -91,7 +91,7 @@ func newMirror(options MirrorOptions) *mirror {
 	return &mirror{
 		MirrorOptions: options, source: newCluster(options.Source), target: newCluster(options.Target),
 		fetcher:  fetcher{client: options.Source, timeout: options.Timeout},
-		hold:     hold{client: options.Source, purpose: "mirror"},
+		hold:     hold{client: options.Source, purpose: "mirror", observer: options.Observer},
 		patience: patience{observer: options.Observer, limit: options.Timeout, endless: !options.Once},
 		copied:   map[string]bool{}, noticed: map[string]bool{}, agreed: map[partitionKey]agreement{},
 		behind: map[partitionKey]time.Time{}, committed: map[groupPartition]int64{},
@@ -179,6 +179,7 @@ func (m *mirror) copy(ctx context.Context, plan *mirrorPlan) (err error) {
 			continue
 		}
 		var appends []extension.MirrorBatches
+		settled := plan.positions()
 		appends, err = plan.advance(m.fetcher.round(ctx, cursors, fetchBytes/2, wait))
 		if storeErr := settle(); storeErr != nil {
 			return storeErr
@@ -190,7 +191,7 @@ func (m *mirror) copy(ctx context.Context, plan *mirrorPlan) (err error) {
 			err = errors.New("the source sends no records, though it has more")
 		}
 		m.Observer.Progress(m.report.Totals, plan.offsetsLeft())
-		err = cmp.Or(err, m.hold.move(ctx, plan.positions()))
+		m.hold.move(ctx, settled)
 	}
 	if err = cmp.Or(settle(), err); err == nil {
 		for _, p := range plan.partitions {

@@ -60,8 +60,12 @@ func (plan *mirrorPlan) setAside(err error) error {
 func (m *mirror) survey(ctx context.Context) (*mirrorPlan, error) {
 	pairs, err := m.pairTopics(ctx)
 	plan := &mirrorPlan{names: map[kadm.TopicID]string{}}
-	if err != nil || len(pairs) == 0 {
-		return plan, err
+	if err != nil {
+		return nil, err
+	}
+	if len(pairs) == 0 {
+		m.hold.move(ctx, nil)
+		return plan, nil
 	}
 	for _, pair := range pairs {
 		plan.names[pair.local.ID] = pair.source.Topic
@@ -73,12 +77,8 @@ func (m *mirror) survey(ctx context.Context) (*mirrorPlan, error) {
 	if err := m.placeCursors(ctx, plan, pairs); err != nil {
 		return nil, err
 	}
-	if err := m.checkTails(ctx, plan); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, m.Timeout)
-	defer cancel()
-	return plan, m.hold.move(ctx, plan.positions())
+	m.hold.move(ctx, plan.positions())
+	return plan, m.checkTails(ctx, plan)
 }
 
 func (m *mirror) placeCursors(ctx context.Context, plan *mirrorPlan, pairs []topicPair) error {

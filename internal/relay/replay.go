@@ -67,7 +67,7 @@ type replay struct {
 func Replay(ctx context.Context, options ReplayOptions) (Totals, error) {
 	r := &replay{
 		ReplayOptions: options, source: newCluster(options.Source),
-		hold: hold{client: options.Source, purpose: "replay"}, saved: map[int32]int64{},
+		hold: hold{client: options.Source, purpose: "replay", observer: options.Observer}, saved: map[int32]int64{},
 	}
 	defer r.hold.release()
 	if err := r.open(ctx); err != nil {
@@ -113,9 +113,7 @@ func (r *replay) open(ctx context.Context) error {
 	if err := r.placeRange(ctx, topic); err != nil {
 		return err
 	}
-	if err := r.hold.move(ctx, r.reader.unread()); err != nil {
-		return err
-	}
+	r.hold.move(ctx, r.reader.unread())
 	r.writer, err = openWriter(ctx, r.ReplayOptions, topic, settings[r.Topic])
 	return err
 }
@@ -296,5 +294,6 @@ func (r *replay) save(ctx context.Context) error {
 		}
 		changes.Each(func(offset kadm.Offset) { r.saved[offset.Partition] = offset.At })
 	}
-	return r.hold.move(ctx, r.reader.unread())
+	r.hold.move(ctx, r.reader.unread())
+	return nil
 }
