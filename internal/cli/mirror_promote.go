@@ -26,7 +26,7 @@ With --from it first copies what they lack, and refuses while the source is stil
 If the source is gone, give --force instead.`,
 		Example: `  broker mirror promote --all --from kafka:9092
   broker mirror promote orders --force`,
-		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args) },
+		RunE: options.run,
 	}
 	cmd.Flags().BoolVar(&options.all, "all", false, "promote every mirror")
 	cmd.Flags().BoolVar(&options.force, "force", false, "give up what has not been copied, and abort the transactions that are open")
@@ -34,7 +34,7 @@ If the source is gone, give --force instead.`,
 	return cmd
 }
 
-func (o mirrorPromoteOptions) run(cmd *cobra.Command, topics []string) error {
+func (o *mirrorPromoteOptions) run(cmd *cobra.Command, topics []string) error {
 	switch {
 	case o.all == (len(topics) > 0):
 		return usagef("name the topics or give --all, but not both")

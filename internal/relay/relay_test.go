@@ -48,6 +48,15 @@ func connect(t *testing.T, addrs []string, options ...kgo.Opt) *kgo.Client {
 	return client
 }
 
+func startCordwood(t *testing.T) (addrs []string) {
+	target, err := broker.Start(t.Context(), broker.Options{
+		DataDir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1"},
+	})
+	check(t, err)
+	t.Cleanup(func() { check(t, target.Close()) })
+	return []string{target.Addr()}
+}
+
 // pair is a fake source and a Cordwood.
 type pair struct {
 	t       *testing.T
@@ -60,12 +69,7 @@ func newPair(t *testing.T, options ...kfake.Opt) pair {
 	source, err := kfake.NewCluster(options...)
 	check(t, err)
 	t.Cleanup(source.Close)
-	target, err := broker.Start(t.Context(), broker.Options{
-		DataDir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1"},
-	})
-	check(t, err)
-	t.Cleanup(func() { check(t, target.Close()) })
-	addrs := []string{target.Addr()}
+	addrs := startCordwood(t)
 	return pair{t, source, addrs, MirrorOptions{
 		Source: connect(t, source.ListenAddrs()), Target: connect(t, addrs),
 		Interval: 20 * time.Millisecond, Timeout: testTimeout, Observer: testObserver{t},
