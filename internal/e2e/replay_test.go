@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/internal/e2e/client"
 )
 
 func TestReplayKeepsTheCommittedRecordsOfARange(t *testing.T) {
@@ -130,4 +132,31 @@ func TestReplayGoesOnAfterAKill(t *testing.T) {
 		next++
 	}
 	requireEqual(t, "the last number", next, count+10)
+}
+
+func TestReplayHoldsWhatItHasYetToSend(t *testing.T) {
+	t.Parallel()
+	source := newSite(t, "log.retention.check.interval.ms=20", "log.initial.task.delay.ms=0")
+	conn := dial(t, source.Server)
+	start := func(topic string) int64 {
+		starts, err := conn.Offsets(topic, 1, client.Earliest)
+		check(t, err)
+		return starts[0]
+	}
+	topics := []string{"held", "free"}
+	for _, topic := range topics {
+		check(t, source.CreateTopic(topic, 1, map[string]string{"internal.segment.bytes": "2048"}))
+		source.putNumbers(topic, 0, 3000)
+	}
+	running := source.launch("replay", "held", "--from", "1000", "--to", "copy", "--rate", "0.01")
+	awaitRelay(t, "the first record", func() bool { return source.length("copy") > 0 })
+	for _, topic := range topics {
+		check(t, conn.Set(topic, "retention.bytes", "1"))
+	}
+	awaitRelay(t, "retention", func() bool { return start("free") > 2000 && start("held") > 0 })
+	if start("held") > 1001 {
+		t.Fatalf("retention has passed the replay, to offset %d", start("held"))
+	}
+	running.signal(os.Interrupt).expect(1)
+	awaitRelay(t, "the end of the hold", func() bool { return start("held") > 2000 })
 }
