@@ -103,6 +103,11 @@ func (p *plan) listChangesSinceAdoption() {
 			p.note("topic %s was deleted, and Kafka would create it again, empty", t.name)
 		}
 	}
+	for tombstone := range p.previous.Tombstones() {
+		if tombstone.Window != nil {
+			p.note("topic %s can still be undeleted, but Kafka would remove its records", tombstone.Name)
+		}
+	}
 	for _, node := range [...]int32{metadata.ClusterDefault, p.node} {
 		p.listChangedSettings(brokerResource(node), p.previous.BrokerSettings(node), config.CheckDynamicSetting)
 	}

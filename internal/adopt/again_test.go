@@ -76,10 +76,11 @@ func TestAdoptingTwiceKeepsCordwoodsChangesAndListsThem(t *testing.T) {
 	s.check(conn.CreateTopic("ours", 1, nil), conn.DeleteTopic("reborn"), conn.Set("orders", "retention.ms", "9000000000"), b.Close())
 	before := s.image().Sequence()
 	report, err := s.run(adopt.Options{})
-	if s.check(err); !report.Adopted || len(report.Notes) != 3 || s.image().Sequence() != before {
+	if s.check(err); !report.Adopted || len(report.Notes) != 4 || s.image().Sequence() != before {
 		t.Errorf("got %+v", report)
 	}
-	s.expectSaid(report, "topic ours is unknown to Kafka", "topic reborn was deleted", `retention.ms is "9000000000", and in Kafka not set`)
+	s.expectSaid(report, "topic ours is unknown to Kafka", "topic reborn was deleted", "topic reborn can still be undeleted",
+		`retention.ms is "9000000000", and in Kafka not set`)
 }
 
 func TestAKafkaThatWasKeptOutDoesNotCount(t *testing.T) {

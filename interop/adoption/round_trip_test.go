@@ -131,11 +131,13 @@ func (s *site) useCordwood() {
 	s.altered(s.admin.AlterTopicConfigs(s.ctx, []kadm.AlterConfig{
 		{Name: "retention.bytes", Value: new("2000000000")}, {Name: "max.producer.ids", Value: new("77")},
 	}, "orders"))
+	s.check(s.cordwood.Await(func(conn *client.Conn) error { return conn.DeleteTopic("reborn") }))
 	s.run(0, "adopt --dry-run", "Adopted already", "topic ours is unknown to Kafka", `retention.bytes is "2000000000", and in Kafka "1000000000"`)
 }
 
 func (s *site) useKafkaAgain() {
 	s.expect("orders", 0, "a", "b", "c", "d")
+	s.expect("reborn", 0)
 	s.resume("d")
 	s.produce(s.connect(), "orders", 0, "e")
 	s.check(s.begin("left", "committed in Kafka").EndTransaction(s.ctx, kgo.TryCommit))
@@ -153,6 +155,7 @@ func (s *site) useCordwoodAgain() {
 	s.expect("orders", 3, "added")
 	s.expect("ours", 1, "ours")
 	s.expect("clash", 0, "Kafka's")
+	s.expect("reborn", 0)
 	s.expectSetting(s.cordwood, "orders", "retention.bytes", "1000000000")
 	s.expectSetting(s.cordwood, "orders", "max.producer.ids", "77")
 }
