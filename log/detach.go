@@ -16,14 +16,14 @@ import (
 // ErrDamaged says that Attach has found records to be missing or damaged.
 var ErrDamaged = fmt.Errorf("%w: the detached records are damaged", kerr.PolicyViolation)
 
-// ProposeDetach proposes to hide the segments that end at or before an offset.
+// ProposeDetach proposes to hide the segments that end at or before an offset, and are committed.
 func (l *Log) ProposeDetach(before int64) (Proposal, error) {
 	if err := l.checkDeletable(); err != nil {
 		return Proposal{}, err
 	}
 	return reading(l, func(v view) (Proposal, error) {
 		p := v.proposal(Detach, v.Start)
-		return p, v.addSpans(&p, before, "they were detached")
+		return p, v.addSpans(&p, min(before, v.HighWatermark), "they were detached")
 	})
 }
 

@@ -1,17 +1,23 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/extension"
 )
 
-// maxNamedHolders bounds the holders in one cell or message. --json has more.
-const maxNamedHolders = 3
+const (
+	// maxNamedHolders bounds the holders in one cell or message. --json has more.
+	maxNamedHolders = 3
+	longTimeout     = 6 * time.Hour
+)
 
 func newRetentionCommand() *cobra.Command {
 	client := new(clientOptions)
@@ -23,6 +29,19 @@ func newRetentionCommand() *cobra.Command {
 	)
 	client.addFlags(cmd)
 	return cmd
+}
+
+// exchangePatiently is exchange for work that takes longer with more data. Unless --timeout is given,
+// that bounds only the connecting.
+func (o *clientOptions) exchangePatiently(cmd *cobra.Command, exchange func(context.Context, *kgo.Client) error) error {
+	return o.exchange(cmd, func(ctx context.Context, client *kgo.Client) error {
+		if cmd.Flags().Changed("timeout") {
+			return exchange(ctx, client)
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), longTimeout)
+		defer cancel()
+		return exchange(ctx, client)
+	})
 }
 
 // ownRefusal is refusal for one of Cordwood's own requests.

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/extension"
 )
-
-// attachTimeout is the default for attach, which reads all that is detached.
-const attachTimeout = 6 * time.Hour
 
 // cutCommand is detach, attach or purge, which differ in little but their words.
 type cutCommand struct {
@@ -40,7 +36,7 @@ func newRetentionDetachCommand(client *clientOptions) *cobra.Command {
 		client: client, operation: extension.Detach, verb: "detach", done: "detached", extent: approvedExtent,
 		idle: "no whole segment lies before that point", advice: "give an earlier --before, or pass them with --force",
 	}
-	cmd := c.command("Hide a topic's oldest segments from consumers, but keep them", "pass holds and groups' positions")
+	cmd := c.command("Hide a topic's oldest segments from consumers, but keep them", "pass holds and groups' positions, and go on with a disk that is short of room")
 	cmd.Use += " --before OFFSET|TIME"
 	cmd.Long = `Hide the segments that lie wholly before a point, but keep them on the disk. "broker retention attach"
 brings them back, and "broker retention purge" removes them. They also go when retention reaches them, or
@@ -59,8 +55,7 @@ func newRetentionAttachCommand(client *clientOptions) *cobra.Command {
 		extent: func(c extension.PartitionCut) (from, until, bytes int64) { return c.Kept, c.Start, c.DetachedBytes },
 	}
 	cmd := c.command("Check a topic's detached segments and bring them back", "attach in spite of damage")
-	cmd.Long = `Read a topic's detached segments and, if they are whole, make them readable again. Unless --timeout is
-given, it waits up to 6 hours for that.`
+	cmd.Long = `Read a topic's detached segments and, if they are whole, make them readable again.`
 	return cmd
 }
 
@@ -86,12 +81,7 @@ func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
 		request.Partition = &c.partition
 	}
 	action := fmt.Sprintf("%s records of topic %q", c.verb, request.Topic)
-	return c.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
-		if c.operation == extension.Attach && !cmd.Flags().Changed("timeout") {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(cmd.Context(), attachTimeout)
-			defer cancel()
-		}
+	return c.client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) error {
 		response, err := c.operation.Send(ctx, broker, request)
 		if err != nil {
 			return ownRefusal(action, err)

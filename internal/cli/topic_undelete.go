@@ -28,7 +28,7 @@ of its deletion. Its name must be free. Without TOPIC, list the topics that can 
 			return wantArgs("TOPIC")(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
+			return client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) error {
 				if len(args) == 0 {
 					return listDeleted(ctx, cmd, broker)
 				}
@@ -92,7 +92,7 @@ func newTopicPurgeCommand(client *clientOptions) *cobra.Command {
 		Short: "Free a deleted topic's space now, so that it cannot be undeleted",
 		Args:  wantArgs("TOPIC"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
+			return client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) error {
 				topics, err := findDeleted(ctx, broker, args[0], id)
 				for i := 0; i < len(topics) && err == nil; i++ {
 					if _, err = extension.PurgeDeleted.Send(ctx, broker, extension.DeletedTopicRequest{ID: topics[i].ID}); err == nil {

@@ -19,6 +19,9 @@ import (
 //	undelete: rename them back; open the logs; abort open transactions; commit the topic; serve it
 //	end:      commit that the window has ended; remove the directories; commit that it is forgotten
 
+// maxShelvedPartitions bounds the partitions of the topics that can be undeleted, except for the latest.
+const maxShelvedPartitions = 20_000
+
 // deletion returns the edit that deletes a topic, with a window if it can have one.
 func (m *Manager) deletion(image *metadata.Image, topic metadata.Topic) metadata.DeleteTopic {
 	edit := metadata.DeleteTopic{TopicID: topic.ID}
@@ -173,36 +176,56 @@ func (m *Manager) EndWindow(id metadata.TopicID, reason string) error {
 	return nil
 }
 
-// EndWindows ends the undelete windows whose time is up. While a disk is short of room it ends those of
-// the topics on it too, the earliest deletion first, and returns their number.
-func (m *Manager) EndWindows(ctx context.Context) (early int, _ error) {
+// EndWindows ends the undelete windows whose time is up. It ends others early, the earliest deletion first,
+// while too many partitions are kept or their disk is short of room, and returns how many went for room.
+func (m *Manager) EndWindows(ctx context.Context) (forRoom int, _ error) {
+	var open []metadata.Tombstone
+	kept := 0
 	for _, tombstone := range m.Undeletable() {
-		if m.now().UnixMilli() >= tombstone.Window.UntilMs && ctx.Err() == nil {
-			if err := m.EndWindow(tombstone.ID, "undelete.window.ms has passed"); err != nil {
-				return 0, err
-			}
+		if m.now().UnixMilli() < tombstone.Window.UntilMs {
+			open, kept = append(open, tombstone), kept+int(tombstone.PartitionCount)
+		} else if err := m.endWindow(ctx, tombstone.ID, "undelete.window.ms has passed"); err != nil {
+			return 0, err
 		}
 	}
-	for _, tombstone := range m.Undeletable() {
-		pressure := m.logs.Pressure()
-		if !pressure.Any() || ctx.Err() != nil {
+	for i, tombstone := range open {
+		crowded, pressure := kept > maxShelvedPartitions && i < len(open)-1, m.logs.Pressure()
+		if !crowded && !pressure.Any() {
 			break
 		}
-		for _, partition := range partitionsOf(tombstone.Name, tombstone.PartitionCount) {
-			dir := pressure.On(partition, tombstone.ID)
-			if dir == "" {
-				continue
-			}
-			m.logger.Warn("ending a topic's undelete window early, because its disk is short of room",
-				"topic", tombstone.Name, "dir", dir, "was_until", time.UnixMilli(tombstone.Window.UntilMs))
-			if err := m.EndWindow(tombstone.ID, shortOfRoom(dir).Error()); err != nil {
-				return early, err
-			}
-			early++
-			break
+		reason := pressureOn(pressure, tombstone)
+		switch {
+		case crowded:
+			reason = fmt.Errorf("deleted topics have more than %d partitions", maxShelvedPartitions)
+		case reason == nil:
+			continue
+		}
+		if err := m.endWindow(ctx, tombstone.ID, reason.Error()); err != nil {
+			return forRoom, err
+		}
+		m.logger.Warn("ended a topic's undelete window early", "topic", tombstone.Name, "reason", reason,
+			"was_until", time.UnixMilli(tombstone.Window.UntilMs))
+		if kept -= int(tombstone.PartitionCount); !crowded {
+			forRoom++
 		}
 	}
-	return early, nil
+	return forRoom, nil
+}
+
+func (m *Manager) endWindow(ctx context.Context, id metadata.TopicID, reason string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return m.EndWindow(id, reason)
+}
+
+func pressureOn(pressure logmanager.Pressure, tombstone metadata.Tombstone) error {
+	for _, partition := range partitionsOf(tombstone.Name, tombstone.PartitionCount) {
+		if dir := pressure.On(partition, tombstone.ID); dir != "" {
+			return shortOfRoom(dir)
+		}
+	}
+	return nil
 }
 
 // Pressure says which partitions are on disks that are short of room.

@@ -170,10 +170,14 @@ func (m *Manager) cut(request extension.CutRequest, cause string, propose func(*
 	if err != nil {
 		return response, err
 	}
-	proposals := make([]log.Proposal, len(targets))
+	proposals, pressure := make([]log.Proposal, len(targets)), m.replicas.Pressure()
 	for i, t := range targets {
 		if proposals[i], err = propose(t.log); err != nil {
 			return response, err
+		}
+		if dir := pressure.On(t.name(), t.topic.ID); dir != "" && proposals[i].Action == log.Detach && !request.Force {
+			return response, fmt.Errorf("%w: the disk of %s is short of room, so detached records would be purged at once; "+
+				"if that is what you want, add --force", kerr.PolicyViolation, dir)
 		}
 	}
 	m.cutting.RLock()

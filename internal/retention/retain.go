@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
@@ -106,6 +108,9 @@ func (m *Manager) DeleteRecords(topic *replica.Topic, index int32, offset int64)
 func (m *Manager) endWindows(ctx context.Context) {
 	early, err := m.replicas.EndWindows(ctx)
 	m.counters.endedEarly.WithLabelValues(deletedTopicKind).Add(float64(early))
+	if ctx.Err() != nil || errors.Is(err, kerr.UnknownTopicID) { // A client has just undeleted or purged it.
+		return
+	}
 	m.reportFailure("windows", err)
 	pressure := m.replicas.Pressure()
 	if !pressure.Any() {

@@ -34,7 +34,7 @@ var differences = []difference{
 	{"Deleting by name and id", onlyInExample, lines(`DeleteTopics.Topics\[`), deleteByNameAndID},
 	{"Internal topics", onlyInExample, lines(`CreatePartitions\S+ErrorCode: POLICY_VIOLATION \| `), growInternalTopic},
 	{"Which settings exist", inAnyScene, lines(
-		`(CreateTopics|DescribeConfigs)[^:]+Configs\[(durability|max.producer.ids)\]: .* \| absent$`,
+		`(CreateTopics|DescribeConfigs)[^:]+Configs\[(durability|max.producer.ids|retention.hold.[a-z.]+|undelete.window.ms)\]: .* \| absent$`,
 		`DescribeConfigs[^:]+Configs\[((share|streams|errors)\.\S+|consumer.assignment.interval.ms)\]: absent`), describeTopicSettings},
 	{"Settings that would not work", onlyInExample, lines(`IncrementalAlterConfigs[^:]+ErrorCode: INVALID_CONFIG \| 0`), askForMoreCopies},
 	{"Bad broker settings", inAnyScene, lines(`\w*AlterConfigs.Resources\[BROKER( 1)?\].ErrorCode: INVALID_CONFIG \| INVALID_REQUEST`), setBadBrokerSetting},
