@@ -38,6 +38,8 @@ type classicGroup struct {
 	pending map[string]bool
 	// supporters counts the members that offer each protocol.
 	supporters map[string]int
+	// generationTopics is what subscribedTopics gave when the generation began, or was loaded.
+	generationTopics map[string]bool
 	// joining counts the members whose JoinGroup waits.
 	joining int
 	// gatherUntilMs is set during the initial delay, which new members can stretch no further than this.
@@ -204,9 +206,9 @@ func (c *classicGroup) memberOf(generation int32, memberID string, instanceID *s
 	return m, err
 }
 
-// subscribedTopics reads the members' metadata, which is possible only if they are consumers.
-func (c *classicGroup) subscribedTopics() (topics map[string]bool, known bool) {
-	topics = map[string]bool{}
+// subscribedTopics reads the members' metadata, which is possible only if they are consumers. If not, it returns nil.
+func (c *classicGroup) subscribedTopics() map[string]bool {
+	topics := map[string]bool{}
 	for _, m := range c.members {
 		metadata, found := m.protocols.metadata(c.protocol)
 		if !found {
@@ -214,13 +216,13 @@ func (c *classicGroup) subscribedTopics() (topics map[string]bool, known bool) {
 		}
 		names, ok := topicsOfSubscription(metadata)
 		if !ok || c.protocolType != consumerProtocolType {
-			return nil, false
+			return nil
 		}
 		for _, name := range names {
 			topics[name] = true
 		}
 	}
-	return topics, true
+	return topics
 }
 
 // becomeClassic creates the group, or converts a consumer group that has no members.
@@ -237,6 +239,7 @@ func (v visit) resumeClassic() {
 	if v.classic == nil {
 		v.classic = newClassicGroup(never)
 	}
+	v.classic.generationTopics = v.classic.subscribedTopics()
 	for _, m := range sortedValues(v.classic.members) {
 		v.renewSession(m)
 	}

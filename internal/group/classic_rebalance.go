@@ -84,13 +84,14 @@ func (v visit) completeJoin() {
 	c.generation++
 	v.counters.classicRebalances.Inc()
 	if len(c.members) == 0 {
-		c.protocol, c.leader = "", ""
+		c.protocol, c.leader, c.generationTopics = "", "", c.subscribedTopics()
 		v.enter(stateEmpty)
 		v.saveClassic()
 		v.report("group is empty", "generation", c.generation)
 		return
 	}
 	c.protocol = c.electProtocol()
+	c.generationTopics = c.subscribedTopics()
 	v.enter(stateCompleting)
 	for _, m := range sortedValues(c.members) {
 		v.answerJoin(m, c.joined(m))

@@ -69,12 +69,14 @@ func (v visit) consumerHeartbeat(client Client, r *kmsg.ConsumerGroupHeartbeatRe
 	if err != nil {
 		return response, err
 	}
-	m, err := v.enrol(current, memberID, current.updatedBy(client, r))
+	stated := current.updatedBy(client, r)
+	resubscribed := !current.sameSubscription(&stated)
+	m, err := v.enrol(current, memberID, stated)
 	if err != nil {
 		return response, err
 	}
 	v.updateTargets()
-	changed := v.reconcile(m, r.Topics)
+	changed := v.reconcile(m, r.Topics, resubscribed)
 	settings := v.groupSettings(v.id)
 	v.renewConsumerSession(m, settings.SessionTimeout)
 
@@ -103,6 +105,7 @@ func (v visit) senderOf(r *kmsg.ConsumerGroupHeartbeatRequest) (_ *consumerMembe
 		if memberID = r.MemberID; memberID == "" {
 			memberID = uuid.String(v.newID())
 		}
+		// A static member that joins again under the same id is the same process, and not its own rival.
 		m, err := v.placeFor(memberID, r.InstanceID)
 		if err == nil && r.InstanceID != nil && v.consumer.static[*r.InstanceID] == m && m.id != memberID && !m.isClassic() && m.epoch != staticLeaveEpoch {
 			err = fmt.Errorf("%w: instance %q is still member %q, which must leave first",

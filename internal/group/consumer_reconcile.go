@@ -122,12 +122,19 @@ func (c *consumerGroup) advance(m *consumerMember, next progress) {
 
 // reconcile moves a member one step towards its target, and reports whether its assignment changed. No
 // partition is given to it while another member owns it.
-func (v visit) reconcile(m *consumerMember, reading claims) (changed bool) {
+func (v visit) reconcile(m *consumerMember, reading claims, resubscribed bool) (changed bool) {
 	c := v.consumer
-	if m.isReconciled(c.targetEpoch) || reading.mayInclude(m.revoking) {
+	var next progress
+	switch {
+	case m.isReconciled(c.targetEpoch):
+		return false
+	case !reading.mayInclude(m.revoking):
+		next = c.nextProgress(m, reading)
+	case resubscribed:
+		next = c.revokeUnsubscribed(m, v.image())
+	default:
 		return false
 	}
-	next := c.nextProgress(m, reading)
 	if next.equal(&m.progress) {
 		return false
 	}
@@ -167,6 +174,24 @@ func (c *consumerGroup) nextProgress(m *consumerMember, reading claims) progress
 			kept[partition] = c.targetEpoch
 		} else {
 			next.state = unreleased
+		}
+	}
+	return next
+}
+
+// revokeUnsubscribed adds the topics that a member no longer wants to what it is already giving up.
+func (c *consumerGroup) revokeUnsubscribed(m *consumerMember, image *metadata.Image) progress {
+	subscribed, next := map[metadata.TopicID]bool{}, m.progress
+	for _, name := range c.topicsOf(m) {
+		if topic, exists := image.Topic(name); exists {
+			subscribed[topic.ID] = true
+		}
+	}
+	next.assigned, next.revoking = maps.Clone(m.assigned), maps.Clone(m.revoking)
+	for partition, since := range m.assigned {
+		if !subscribed[partition.topic] {
+			next.revoking[partition] = since
+			delete(next.assigned, partition)
 		}
 	}
 	return next

@@ -129,6 +129,14 @@ func (v visit) assignorName() string {
 	return v.settings.Assignors[0]
 }
 
+// topicsOf returns the topics that a member names or matches, perhaps with repeats.
+func (c *consumerGroup) topicsOf(m *consumerMember) []string {
+	if m.regex == "" {
+		return m.topics
+	}
+	return slices.Concat(m.topics, c.regexes[m.regex].topics)
+}
+
 // updateTargets runs the assignor, unless it has been run for the group's epoch.
 func (v visit) updateTargets() {
 	c := v.consumer
@@ -143,11 +151,8 @@ func (v visit) updateTargets() {
 	}
 	members := make([]assign.Member, 0, len(c.members))
 	for _, m := range c.members {
-		member, names := assign.Member{ID: m.id, InstanceID: valueOf(m.instanceID), Current: m.target}, m.topics
-		if m.regex != "" {
-			names = slices.Concat(names, c.regexes[m.regex].topics)
-		}
-		for _, name := range names {
+		member := assign.Member{ID: m.id, InstanceID: valueOf(m.instanceID), Current: m.target}
+		for _, name := range c.topicsOf(m) {
 			if id, exists := ids[name]; exists {
 				member.Topics = append(member.Topics, id)
 			}

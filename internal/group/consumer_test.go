@@ -57,6 +57,38 @@ func TestStaticMemberKeepsItsPartitionsWhileItIsAway(t *testing.T) {
 	expectShares(t, map[*client]int{other: 4})
 }
 
+func TestStaticMemberMayJoinAgainButItsRivalMayNot(t *testing.T) {
+	r := newRig(t)
+	holder, rival := r.staticClient(kip848, "one"), r.staticClient(kip848, "one")
+	settle(holder)
+	_, err := rival.beat(joinEpoch)
+	expectError(t, "another member id", err, kerr.UnreleasedInstanceID)
+	holder.reading = holding{}
+	holder.hear(holder.beat(joinEpoch))
+	must(t, holder.lastErr)
+	expectShares(t, map[*client]int{holder: 4})
+}
+
+func TestMemberThatUnsubscribesWhileRevokingLosesTheTopicAtOnce(t *testing.T) {
+	r := newRig(t)
+	a, b := r.client(kip848), r.client(kip848)
+	settle(a)
+	b.act()
+	response, err := a.beat(a.generation)
+	must(t, err)
+	expect(t, "the partitions that it keeps", len(response.Assignment.Topics[0].Partitions), 2)
+	a.topics = nil
+	response, err = a.beat(a.generation)
+	must(t, err)
+	expect(t, "the topics that it keeps", len(response.Assignment.Topics), 0)
+	r.restart()
+	b.act()
+	expectShares(t, map[*client]int{b: 0})
+	a.hear(response, nil)
+	settle(a, b)
+	expectShares(t, map[*client]int{a: 0, b: 4})
+}
+
 func TestAssignmentFollowsTopicsAsTheyComeGrowAndGo(t *testing.T) {
 	r := newRig(t)
 	a := r.client(kip848)

@@ -112,6 +112,7 @@ func (v visit) downgrade(leavers []*consumerMember) bool {
 	for _, leaver := range leavers {
 		classic.remove(v.id, classic.members[leaver.id])
 	}
+	classic.generationTopics = classic.subscribedTopics()
 	for _, m := range sortedValues(classic.members) {
 		v.renewSession(m)
 	}

@@ -52,11 +52,13 @@ func (v visit) joinMixed(j joiner) error {
 	if !ok {
 		return fmt.Errorf("%w: the member's metadata is not a consumer's subscription", kerr.InconsistentGroupProtocol)
 	}
-	if m, err = v.enrol(m, id, classicProfile(j.InstanceID, j.offer, subscription)); err != nil {
+	stated := classicProfile(j.InstanceID, j.offer, subscription)
+	resubscribed := !m.sameSubscription(&stated)
+	if m, err = v.enrol(m, id, stated); err != nil {
 		return err
 	}
 	v.updateTargets()
-	v.reconcile(m, ownedBy(subscription, v.image()))
+	v.reconcile(m, ownedBy(subscription, v.image()), resubscribed)
 	m.awaited = false
 	v.stopTimer(rebalanceTimer, id)
 	v.setTimer(syncTimer, id, milliseconds(m.rebalanceTimeoutMs))

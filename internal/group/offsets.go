@@ -227,6 +227,10 @@ func (v visit) subscriptions() func(topic string) bool {
 		topics := v.consumer.subscribedTopics()
 		return func(topic string) bool { return topics[topic] > 0 }
 	}
-	topics, known := v.classic.subscribedTopics()
-	return func(topic string) bool { return !known || topics[topic] }
+	// Until a rebalance is complete, members read by their old subscriptions, whatever they have asked for since.
+	topics := v.classic.generationTopics
+	if v.classic.state != statePreparing {
+		topics = v.classic.subscribedTopics()
+	}
+	return func(topic string) bool { return topics == nil || topics[topic] }
 }

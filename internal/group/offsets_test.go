@@ -145,3 +145,26 @@ func TestOffsetsOfAGroupThatIsNotOfConsumersCannotBeDeleted(t *testing.T) {
 		return err
 	}), kerr.NonEmptyGroup)
 }
+
+func TestOffsetsAreGuardedByTheOldSubscriptionsUntilARebalanceIsComplete(t *testing.T) {
+	r := newRig(t)
+	r.createTopic("returns", r.newID(), 1)
+	a, b := r.twoMembers(cooperative, cooperative)
+	expectGuarded := func(orders, returns error) {
+		t.Helper()
+		offsets := []Offset{{Topic: "orders"}, {Topic: "returns"}}
+		must(t, r.do(func(v visit) error {
+			_, err := v.deleteOffsets(offsets)
+			return err
+		}))
+		expectError(t, "deleting an offset of orders", offsets[0].Err, orders)
+		expectError(t, "deleting an offset of returns", offsets[1].Err, returns)
+	}
+	r.restart()
+	a.topics, b.topics = []string{"returns"}, []string{"returns"}
+	a.join()
+	r.expectGroup(classicType, statePreparing, 2)
+	expectGuarded(kerr.GroupSubscribedToTopic, nil)
+	b.join()
+	expectGuarded(nil, kerr.GroupSubscribedToTopic)
+}

@@ -158,7 +158,11 @@ func (p *consumerPlay) beatBadly() {
 		func() { request.InstanceID = new(pick(p.scene, "", "stranger")) },
 		func() { request.RackID = new("") },
 		func() { request.ServerAssignor = new("sticky") },
-		func() { request = p.joinRequest(m) },
+		func() {
+			// With its instance id, this would be "A static member that joins twice".
+			request = p.joinRequest(m)
+			request.InstanceID = nil
+		},
 		func() { joining().RebalanceTimeoutMillis = -1 },
 		func() { joining().SubscribedTopicNames = nil },
 		func() {
@@ -194,6 +198,7 @@ func playMigration(s *scene) {
 	m := modern.members[0]
 	m.epoch = leaveEpoch
 	modern.beat(m, modern.request(m))
+	s.allow(downgradedAssignments)
 	modern.inspect()
 	classic.heartbeat(classic.anyMember())
 }

@@ -21,6 +21,8 @@ type difference struct {
 const (
 	inAnyScene    = true
 	onlyInExample = false
+	// downgradedAssignments also shows at the end of a migration scene.
+	downgradedAssignments = "Assignments after a downgrade"
 )
 
 var differences = []difference{
@@ -47,6 +49,8 @@ var differences = []difference{
 	{"Largest timestamp", onlyInExample, lines(`ListOffsets\S+\.(Offset|Timestamp|LeaderEpoch): `), deleteLargestTimestamp},
 	{"Empty fetch sessions", onlyInExample, lines(`Fetch.SessionID: 0 \| `), openEmptySession},
 	{"Repeated names", onlyInExample, lines(`DescribeProducers\S+ErrorCode: INVALID_REQUEST`, `[^:]+': absent`), describeTwice},
+	{"A static member that joins twice", onlyInExample, lines(`ConsumerGroupHeartbeat.(ErrorCode: 0 \| UNRELEASED_INSTANCE_ID|[^:]+: .* \| (0|null)$)`), joinTwice},
+	{downgradedAssignments, onlyInExample, lines(`DescribeGroups\S+\.MemberAssignment: `), downgradeMidway},
 	{"Initialising over a transaction", onlyInExample, lines(`InitProducerID.(ErrorCode: 0 \| CONCURRENT_TRANSACTIONS|Producer(ID|Epoch): \d+ \| -1)`), initialiseOverTransaction},
 	{"Transactional batch from no producer", onlyInExample, lines(`Produce\S+\.(ErrorCode: \w+ \| 0|BaseOffset: -1|LogStartOffset)`), writeTransactionFromNobody},
 	{"Requests that Kafka trips on", onlyInExample, lines(`.* \| (closed|UNKNOWN_SERVER_ERROR)$`, `DescribeTopicPartitions\S+AuthorizedOperations`), tripKafka},
@@ -63,6 +67,11 @@ func (s *scene) excuses(line string) bool {
 		return true
 	}
 	return slices.ContainsFunc(s.differences, func(d difference) bool { return d.everywhere && d.mismatch.MatchString(line) })
+}
+
+// allow excuses a difference for the rest of the scene.
+func (s *scene) allow(name string) {
+	s.showing = &s.differences[slices.IndexFunc(s.differences, func(d difference) bool { return d.name == name })]
 }
 
 func (d difference) show(s *scene) {

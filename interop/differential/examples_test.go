@@ -88,6 +88,25 @@ func describeTwice(s *scene) {
 	ask(s, &kmsg.DescribeGroupsRequest{Groups: []string{s.name("group"), s.name("group")}})
 }
 
+func joinTwice(s *scene) {
+	p := &consumerPlay{groupPlay: newGroupPlay(s)}
+	m := &consumer{identity: identity{memberID: "member", instanceID: new("instance")}, topics: []string{p.topics[0].name}}
+	p.beat(m, p.joinRequest(m))
+	p.beat(m, p.joinRequest(m))
+}
+
+// downgradeMidway has the classic member hold one partition while its target is two.
+func downgradeMidway(s *scene) {
+	classic := &classicPlay{groupPlay: newGroupPlay(s), protocolType: "consumer"}
+	classic.add()
+	modern := &consumerPlay{groupPlay: classic.groupPlay}
+	m := &consumer{identity: identity{memberID: "member"}, topics: []string{modern.topics[0].name}}
+	modern.beat(m, modern.joinRequest(m))
+	m.epoch = leaveEpoch
+	modern.beat(m, modern.request(m))
+	modern.inspect()
+}
+
 func initialiseOverTransaction(s *scene) {
 	p := newTransactionPlay(s)
 	x := p.transactors[0]
