@@ -2,6 +2,7 @@ package interop
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -11,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
@@ -42,7 +43,7 @@ func seaweed(t *testing.T) string {
 }
 
 // startS3 runs a SeaweedFS on loopback until the test ends, and returns a client once it takes objects.
-func startS3(t *testing.T) *minio.Client {
+func startS3(t *testing.T) *s3.Client {
 	dir := t.TempDir()
 	rig.Check(t, os.WriteFile(filepath.Join(dir, "s3.json"), []byte(s3Identities), 0o600))
 	weed := &server.Server{LogPath: filepath.Join(dir, "weed.log"), Command: []string{
@@ -67,12 +68,17 @@ func startS3(t *testing.T) *minio.Client {
 			t.Logf("the last output of SeaweedFS:\n%s", weed.LogTail())
 		}
 	})
-	s3, err := minio.New(weed.Addr, &minio.Options{Creds: credentials.NewStaticV4(s3Key, s3Secret, ""), Region: "us-east-1", MaxRetries: 1})
-	rig.Check(t, err)
+	bucket := s3.New(s3.Options{
+		BaseEndpoint: new("http://" + weed.Addr), UsePathStyle: true, Region: "us-east-1", RetryMaxAttempts: 1,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: s3Key, SecretAccessKey: s3Secret}, nil
+		}),
+	})
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
-		_ = s3.MakeBucket(t.Context(), s3Bucket, minio.MakeBucketOptions{}) // If it is not there, the next line says so.
-		if _, err = s3.PutObject(t.Context(), s3Bucket, "neighbour", strings.NewReader("x"), 1, minio.PutObjectOptions{}); err == nil {
-			return s3
+		_, _ = bucket.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new(s3Bucket)}) // If it is not there, the next line says so.
+		err := putByte(t, bucket, "neighbour")
+		if err == nil {
+			return bucket
 		}
 		if !weed.Running() || time.Now().After(deadline) {
 			t.Fatalf("SeaweedFS takes no objects: %v", err)
@@ -80,14 +86,19 @@ func startS3(t *testing.T) *minio.Client {
 	}
 }
 
+func putByte(t *testing.T, bucket *s3.Client, key string) error {
+	_, err := bucket.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new(s3Bucket), Key: &key, Body: strings.NewReader("x")})
+	return err
+}
+
 func TestBackupToS3(t *testing.T) {
 	t.Parallel()
 	const store = "s3://" + s3Bucket + "/a cluster/"
-	s3, source, restored := startS3(t), rig.NewCordwood(t), rig.NewCordwood(t)
+	bucket, source, restored := startS3(t), rig.NewCordwood(t), rig.NewCordwood(t)
 	secret := s3Secret
 	// The environment is only what is given here, so nothing can lead to another server.
 	command := func(arguments ...string) *exec.Cmd {
-		c := exec.CommandContext(t.Context(), source.Command[0], append(arguments, "--s3-endpoint", s3.EndpointURL().String())...)
+		c := exec.CommandContext(t.Context(), source.Command[0], append(arguments, "--s3-endpoint", *bucket.Options().BaseEndpoint)...)
 		c.Env = []string{"HOME=" + filepath.Dir(source.Dir), "AWS_ACCESS_KEY_ID=" + s3Key, "AWS_SECRET_ACCESS_KEY=" + secret}
 		return c
 	}
@@ -101,9 +112,10 @@ func TestBackupToS3(t *testing.T) {
 	objects := func(prefix string, atLeast int) (keys []string) {
 		for deadline := time.Now().Add(time.Minute); len(keys) < atLeast && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 			keys = nil
-			for object := range s3.ListObjectsIter(t.Context(), s3Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
-				rig.Check(t, object.Err)
-				keys = append(keys, object.Key)
+			page, err := bucket.ListObjectsV2(t.Context(), &s3.ListObjectsV2Input{Bucket: new(s3Bucket), Prefix: &prefix})
+			rig.Check(t, err)
+			for _, object := range page.Contents {
+				keys = append(keys, *object.Key)
 			}
 		}
 		if len(keys) < atLeast {
@@ -160,9 +172,9 @@ func TestBackupToS3(t *testing.T) {
 	}
 
 	chunks := objects("a cluster/records/", 2)
-	_, err := s3.PutObject(t.Context(), s3Bucket, chunks[0], strings.NewReader("x"), 1, minio.PutObjectOptions{})
+	rig.Check(t, putByte(t, bucket, chunks[0]))
+	_, err := bucket.DeleteObject(t.Context(), &s3.DeleteObjectInput{Bucket: new(s3Bucket), Key: &chunks[1]})
 	rig.Check(t, err)
-	rig.Check(t, s3.RemoveObject(t.Context(), s3Bucket, chunks[1], minio.RemoveObjectOptions{}))
 	run(1, "2 problems", "backup", "verify", "--from", store)
 	run(1, `has no bucket "missing"`, "backup", "-b", source.Addr, "--to", "s3://missing")
 	secret = "wrong"

@@ -14,9 +14,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
 const smallSegments = "segment.bytes=1048576"
@@ -313,4 +316,28 @@ func TestTheBrokerRefusesReadsOutsideTheCut(t *testing.T) {
 	if _, err := ask(t.Context(), b, extension.PauseCompaction, extension.PauseCompactionRequest{Millis: 60_001}); !errors.Is(err, kerr.InvalidRequest) {
 		t.Errorf("a long pause gave %v", err)
 	}
+}
+
+func TestABatchLargerThanAChunkAndAMirrorsOpenTransaction(t *testing.T) {
+	t.Parallel()
+	source, store := start(t, crashfs.New(0), "/data"), newStore(t)
+	source.create("large", 1, "max.message.bytes=20000000")
+	for _, size := range []int{10, maxChunkBytes + 1, 10} {
+		_, err := source.conn.Produce("large", 0, client.Batch{Records: []kmsg.Record{{Value: make([]byte, size)}}}.Encode())
+		check(t, err)
+	}
+	source.create("mirror", 1, extension.MirrorSetting+"=elsewhere")
+	topics, err := source.admin.ListTopics(t.Context())
+	check(t, err)
+	builder := batch.NewBuilder(batch.Fields{BaseOffset: 1 << 40, ProducerID: 5, Transactional: true})
+	builder.Add(time.Now().UnixMilli(), nil, []byte("open"))
+	open, err := builder.Build()
+	check(t, err)
+	appended, err := extension.MirrorAppend.Send(t.Context(), source.client, extension.MirrorAppendRequest{Partitions: []extension.MirrorBatches{
+		{TopicID: extension.TopicID(topics["mirror"].ID), From: 1 << 40, Batches: open},
+	}})
+	check(t, err)
+	check(t, appended.Partitions[0].Err())
+	source.backUp(store)
+	same(t, restore(t, RestoreOptions{Store: store}).describe(), source.describe())
 }

@@ -55,6 +55,8 @@ type node struct {
 	client *kgo.Client
 	admin  *kadm.Client
 	conn   *client.Conn
+	// crashed excuses a stop that fails.
+	crashed bool
 }
 
 // start takes settings as key=value. fsys may be nil.
@@ -70,8 +72,12 @@ func start(t testing.TB, fsys vfs.FS, dir string, settings ...string) *node {
 	}
 	b, err := broker.Start(context.Background(), options)
 	check(t, err)
-	t.Cleanup(func() { check(t, b.Close()) })
 	n := &node{Broker: b, t: t, dir: dir}
+	t.Cleanup(func() {
+		if err := b.Close(); !n.crashed {
+			check(t, err)
+		}
+	})
 	n.client = n.newClient()
 	n.admin = kadm.NewClient(n.client)
 	n.conn, err = client.Dial(b.Addr())

@@ -4,66 +4,76 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/md5"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"path"
+	"regexp"
 	"strings"
 	"time"
 
-	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
-	"github.com/minio/minio-go/v7/pkg/s3utils"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+
+	"github.com/cordwood/cordwood/internal/vfs"
 )
 
 const (
 	// ownerObject names the backup that began last. S3 has no lock that ends with its holder.
 	ownerObject = "owner"
-	// objectTimeout bounds the transfer of one object, retries included.
+	// objectTimeout bounds the transfer of one object or one page of a listing, retries included.
 	objectTimeout = 10 * time.Minute
 	s3Attempts    = 5
-	amazon        = "https://s3.amazonaws.com"
+	defaultRegion = "us-east-1"
 )
 
-// S3Options says where a store in S3 is.
+// S3Options says where a store in S3 is. Nothing else is consulted: no file, and no instance's role.
 type S3Options struct {
 	// Location is s3://BUCKET or s3://BUCKET/PREFIX.
 	Location string
-	// Endpoint is the server's URL, or empty for Amazon's. Without a Region, the server is asked.
+	// Endpoint is the server's URL, or empty for Amazon's. Region is us-east-1 if it is empty.
 	Endpoint, Region string
+	// SessionToken is only for temporary keys.
+	AccessKey, SecretKey, SessionToken string
 }
 
 type s3Store struct {
-	client                   minio.Core
+	client                   *s3.Client
 	location, bucket, prefix string
 	token                    string
 }
 
-// NewS3Store returns a store in a bucket that exists. It takes keys from AWS's environment variables or
-// else from its credentials file, and contacts nothing yet.
+// NewS3Store returns a store in a bucket that exists. It contacts nothing yet.
 func NewS3Store(options S3Options) (Store, error) {
 	bucket, prefix, _ := strings.Cut(strings.TrimPrefix(options.Location, "s3://"), "/")
-	if err := s3utils.CheckValidBucketName(bucket); err != nil {
-		return nil, fmt.Errorf("%q is not s3://BUCKET/PREFIX: %w", options.Location, err)
+	if !regexp.MustCompile(`^[\w.-]{3,255}$`).MatchString(bucket) {
+		return nil, fmt.Errorf("%q is not s3://BUCKET/PREFIX", options.Location)
 	}
-	endpoint, err := url.Parse(cmp.Or(options.Endpoint, amazon))
-	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" ||
-		strings.Trim(endpoint.Path, "/") != "" || endpoint.User != nil {
-		return nil, errors.New("an S3 endpoint looks like https://HOST or http://HOST:PORT, with no path and no password")
+	if options.AccessKey == "" || options.SecretKey == "" {
+		return nil, errors.New("there are no keys for S3; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
-	keys := credentials.NewChainCredentials([]credentials.Provider{&credentials.EnvAWS{}, &credentials.FileAWSCredentials{}})
-	if found, err := keys.GetWithContext(nil); err != nil || found.AccessKeyID == "" || found.SecretAccessKey == "" {
-		return nil, errors.New("there are no keys for S3; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE")
+	settings := s3.Options{
+		Region: cmp.Or(options.Region, defaultRegion), RetryMaxAttempts: s3Attempts,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: options.AccessKey, SecretAccessKey: options.SecretKey, SessionToken: options.SessionToken}, nil
+		}),
+		// Many other servers refuse Amazon's newer checksums.
+		RequestChecksumCalculation: aws.RequestChecksumCalculationWhenRequired,
+		ResponseChecksumValidation: aws.ResponseChecksumValidationWhenRequired,
 	}
-	client, err := minio.NewCore(endpoint.Host, &minio.Options{
-		Creds: keys, Secure: endpoint.Scheme == "https", Region: options.Region, MaxRetries: s3Attempts,
-	})
-	if err != nil {
-		return nil, err
+	if options.Endpoint != "" {
+		endpoint, err := url.Parse(options.Endpoint)
+		if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || endpoint.User != nil {
+			return nil, errors.New("an S3 endpoint looks like https://HOST or http://HOST:PORT")
+		}
+		settings.BaseEndpoint, settings.UsePathStyle = &options.Endpoint, true
 	}
-	return &s3Store{client: *client, location: options.Location, bucket: bucket, prefix: strings.Trim(prefix, "/")}, nil
+	return &s3Store{client: s3.New(settings), location: options.Location, bucket: bucket, prefix: strings.Trim(prefix, "/")}, nil
 }
 
 func (s *s3Store) String() string { return s.location }
@@ -84,13 +94,14 @@ func (s *s3Store) checkClaim(ctx context.Context) error {
 	return err
 }
 
-// put sends a checksum, so that the server refuses what was damaged on the way. Buckets with Object Lock
-// insist on one.
+// put sends the one checksum that all servers know, so that they refuse what was damaged on the way.
 func (s *s3Store) put(ctx context.Context, name string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 	defer cancel()
-	_, err := s.client.Client.PutObject(ctx, s.bucket, s.key(name), bytes.NewReader(data), int64(len(data)),
-		minio.PutObjectOptions{SendContentMd5: true, DisableContentSha256: true, DisableMultipart: true})
+	sum := md5.Sum(data)
+	_, err := s.client.PutObject(ctx, &s3.PutObjectInput{
+		Bucket: &s.bucket, Key: new(s.key(name)), Body: bytes.NewReader(data), ContentMD5: new(base64.StdEncoding.EncodeToString(sum[:])),
+	})
 	return s.explain("write", name, err)
 }
 
@@ -99,13 +110,15 @@ func (s *s3Store) get(ctx context.Context, name string, buffer []byte, maxBytes 
 	defer cancel()
 	// The client tries a request again, but not a body that breaks off.
 	for range s3Attempts {
-		body, info, _, getErr := s.client.GetObject(ctx, s.bucket, s.key(name), minio.GetObjectOptions{})
+		object, getErr := s.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: new(s.key(name))})
 		if getErr != nil {
 			return nil, s.explain("read", name, getErr)
 		}
-		data, err = readObject(body, info.Size, buffer, maxBytes)
-		_ = body.Close() // All that matters has been read.
-		if err == nil || info.Size > maxBytes {
+		if err = errors.New("the server did not give its length"); object.ContentLength != nil {
+			data, err = readObject(object.Body, *object.ContentLength, buffer, maxBytes)
+		}
+		_ = object.Body.Close() // All that matters has been read.
+		if err == nil || errors.Is(err, vfs.ErrTooLarge) {
 			break
 		}
 	}
@@ -113,22 +126,28 @@ func (s *s3Store) get(ctx context.Context, name string, buffer []byte, maxBytes 
 }
 
 func (s *s3Store) list(ctx context.Context, folder string) (names []string, _ error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	prefix := s.key(folder) + "/"
-	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
-		if object.Err != nil {
-			return nil, s.explain("list", folder, object.Err)
+	for pages := s3.NewListObjectsV2Paginator(s.client, &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: &prefix}); pages.HasMorePages(); {
+		ctx, cancel := context.WithTimeout(ctx, objectTimeout)
+		page, err := pages.NextPage(ctx)
+		if cancel(); err != nil {
+			return nil, s.explain("list", folder, err)
 		}
-		names = append(names, strings.TrimPrefix(object.Key, prefix))
+		for _, object := range page.Contents {
+			names = append(names, strings.TrimPrefix(aws.ToString(object.Key), prefix))
+		}
 	}
-	return names, ctx.Err() // The listing ends in silence with its context.
+	return names, nil
 }
 
 func (s *s3Store) remove(ctx context.Context, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
 	defer cancel()
-	return s.explain("remove", name, s.client.RemoveObject(ctx, s.bucket, s.key(name), minio.RemoveObjectOptions{}))
+	_, err := s.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: new(s.key(name))})
+	if err = s.explain("remove", name, err); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 func (*s3Store) sync(string) error { return nil }
@@ -137,13 +156,17 @@ func (s *s3Store) explain(action, name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	switch minio.ToErrorResponse(err).Code {
-	case minio.NoSuchKey:
-		err = fs.ErrNotExist
-	case minio.NoSuchBucket:
-		return fmt.Errorf("%s has no bucket %q; create it first", s.client.EndpointURL().Host, s.bucket)
-	case minio.AccessDenied, minio.InvalidAccessKeyID, minio.SignatureDoesNotMatch:
-		err = fmt.Errorf("%w; check the keys, and that they may list, read, write and delete there", err)
+	if refusal, ok := errors.AsType[smithy.APIError](err); ok {
+		switch refusal.ErrorCode() {
+		case "NoSuchKey":
+			err = fs.ErrNotExist
+		case "NoSuchBucket":
+			return fmt.Errorf("the server has no bucket %q; create it first", s.bucket)
+		case "AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken":
+			err = fmt.Errorf("%w; check the keys, and that they may list, read, write and delete there", refusal)
+		case "PermanentRedirect", "AuthorizationHeaderMalformed":
+			err = fmt.Errorf("%w; give the bucket's region with --s3-region", refusal)
+		}
 	}
 	return fmt.Errorf("%s s3://%s/%s: %w", action, s.bucket, s.key(name), err)
 }

@@ -16,7 +16,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cordwood/cordwood/internal/coordinator"
 	"github.com/cordwood/cordwood/internal/e2e/client"
+	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
 const ledgerPartitions = 4
@@ -231,4 +234,42 @@ func TestUntilTakesAMistakeBack(t *testing.T) {
 		t.Fatalf("the group is at %v: %v", offsets, err)
 	}
 	same(t, restore(t, RestoreOptions{Store: store, Until: beforeAny}).records("events", 0), wantFirst)
+}
+
+func TestNoCutIsTakenWhileATransactionIsHalfMarked(t *testing.T) {
+	t.Parallel()
+	disk, store := crashfs.New(0), newStore(t)
+	const dirs = "/one,/two"
+	source := start(t, disk, dirs)
+	source.create("ledger", 2) // One partition in each directory.
+	producer := source.newClient(kgo.TransactionalID("a"))
+	check(t, producer.BeginTransaction())
+	check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "ledger", Value: []byte("a")}, &kgo.Record{Topic: "ledger", Partition: 1, Value: []byte("a")}).FirstErr())
+
+	// The directory that does not have the coordinator's state stalls, so only one marker is committed.
+	stalled, release := "/one", make(chan struct{})
+	if _, err := disk.Stat(fmt.Sprintf("/one/__transaction_state-%d", coordinator.PartitionOf("a", 2))); err == nil {
+		stalled = "/two"
+	}
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Sync && strings.HasPrefix(op.Path, stalled) {
+			<-release
+		}
+		return nil
+	})
+	defer close(release)
+	check(t, producer.EndTransaction(t.Context(), kgo.TryCommit))
+	eventually(t, "one marker", func() bool {
+		return source.offset("ledger", 0, client.Latest)+source.offset("ledger", 1, client.Latest) == 3
+	})
+	if _, err := ask(t.Context(), Broker{source.client, patience}, extension.BackupCut, struct{}{}); !errors.Is(err, kerr.ConcurrentTransactions) {
+		t.Fatalf("the cut gave %v", err)
+	}
+
+	// After a power cut the other marker has to be written again, and a backup waits for that.
+	copied := disk.PowerCutLosingAll()
+	source.crashed = true
+	start(t, copied, dirs).backUp(store)
+	restored := restore(t, RestoreOptions{Store: store})
+	same(t, slices.Concat(restored.committed("ledger", 0), restored.committed("ledger", 1)), []string{"a", "a"})
 }

@@ -85,6 +85,7 @@ func TestBackupAndRestoreSurviveKills(t *testing.T) {
 	kill()
 	check(t, os.Rename(copied[0]+".aside", copied[0]))
 	run(1, "a restore into it did not finish", "serve", "--data-dir", dir, "--listen", "127.0.0.1:0", "--http", "off")
+	run(1, "a restore into this directory did not finish", "verify", dir)
 	run(0, "beginning again", "restore", "--from", store, "--data-dir", dir)
 
 	restored := newBroker(t, dir)

@@ -171,6 +171,8 @@ func (d *logDir) checkEntry(entry vfs.Entry) {
 	switch k, _ := kindOf(entry.Name); {
 	case entry.Name == layout.GuardDir:
 		d.findings.add(path, NotNeeded, "a broker is running, or did not stop cleanly; logs are checked with the journal laid over them")
+	case entry.Name == layout.RestoringFile:
+		d.findings.add(path, ByHand, `a restore into this directory did not finish; run "broker restore" again`)
 	case layout.IsForeignDir(entry.Name):
 	case isPartitionDir(entry) && !live:
 		d.findings.add(path, NotNeeded, d.describeUnserved(entry.Name)+"; give its path to check it")
