@@ -93,11 +93,12 @@ func (a archive) commit(group string, partition int32, offset int64) {
 	must(a.t, a.admin.CommitAllOffsets(bounded(a.t), group, offsets))
 }
 
-func (a archive) at(partition int32, offset int64) []extension.Position {
+// at returns a position in the first partition.
+func (a archive) at(offset int64) []extension.Position {
 	a.t.Helper()
 	topics, err := a.admin.ListTopics(bounded(a.t), "t")
 	must(a.t, err)
-	return []extension.Position{{TopicID: extension.TopicID(topics["t"].ID), Partition: partition, Offset: offset}}
+	return []extension.Position{{TopicID: extension.TopicID(topics["t"].ID), Offset: offset}}
 }
 
 func ask[Request, Response any](a archive, operation extension.Operation[Request, Response], request Request) Response {
@@ -176,10 +177,10 @@ func TestTheBackupsPositionAndAgeSurviveAPowerCut(t *testing.T) {
 	t.Parallel()
 	a := newArchive(t, 4, map[string]string{"retention.hold.backup": "true"})
 	a.awaitMetric(`cordwood_backup_age_seconds \+Inf`)
-	if _, err := extension.RecordBackup.Send(bounded(t), a.own, extension.RecordBackupRequest{Reaches: a.at(0, 5)}); !errors.Is(err, kerr.OffsetOutOfRange) {
+	if _, err := extension.RecordBackup.Send(bounded(t), a.own, extension.RecordBackupRequest{Reaches: a.at(5)}); !errors.Is(err, kerr.OffsetOutOfRange) {
 		t.Errorf("a backup of records that do not exist gave %v", err)
 	}
-	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Taken: time.Now().Add(-10_000 * time.Second), Reaches: a.at(0, 3)})
+	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Taken: time.Now().Add(-10_000 * time.Second), Reaches: a.at(3)})
 	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Verified: time.Now().Add(-1000 * time.Second)})
 	a = a.reopen(a.disk.PowerCutLosingAll())
 	a.set("retention.bytes", "0")
@@ -192,7 +193,7 @@ func TestTheBackupsPositionAndAgeSurviveAPowerCut(t *testing.T) {
 func TestALeaseHoldsItsRangeAcrossAKillUntilItIsDroppedOrExpires(t *testing.T) {
 	t.Parallel()
 	a := newArchive(t, 4, nil)
-	ask(a, extension.Lease, extension.LeaseRequest{Name: "replay", Millis: 600_000, From: a.at(0, 2)})
+	ask(a, extension.Lease, extension.LeaseRequest{Name: "replay", Millis: 600_000, From: a.at(2)})
 	a = a.reopen(a.disk.Kill())
 	a.set("retention.bytes", "0")
 	for _, cut := range a.plan() {
@@ -200,16 +201,16 @@ func TestALeaseHoldsItsRangeAcrossAKillUntilItIsDroppedOrExpires(t *testing.T) {
 			t.Fatalf("before the lease is renewed the plan is %+v", cut)
 		}
 	}
-	ask(a, extension.Lease, extension.LeaseRequest{Name: "replay", Millis: 600_000, From: a.at(0, 2)})
+	ask(a, extension.Lease, extension.LeaseRequest{Name: "replay", Millis: 600_000, From: a.at(2)})
 	a.settlesAt(0, 2, "lease replay")
 	a.settlesAt(1, 4, "")
-	if gone := ask(a, extension.Lease, extension.LeaseRequest{Name: "late", Millis: 1, From: a.at(0, 1)}).Gone; len(gone) != 1 || gone[0].Offset != 2 {
+	if gone := ask(a, extension.Lease, extension.LeaseRequest{Name: "late", Millis: 1, From: a.at(1)}).Gone; len(gone) != 1 || gone[0].Offset != 2 {
 		t.Errorf("a lease that came too late was told %+v", gone)
 	}
 	ask(a, extension.Lease, extension.LeaseRequest{Name: "replay"})
 	a.awaitLog(`not renewed its lease.* lease=late`)
 	a.settlesAt(0, 4, "")
-	for _, bad := range []extension.LeaseRequest{{}, {Name: "long", Millis: 600_001, From: a.at(0, 0)}} {
+	for _, bad := range []extension.LeaseRequest{{}, {Name: "long", Millis: 600_001, From: a.at(0)}} {
 		if _, err := extension.Lease.Send(bounded(t), a.own, bad); !errors.Is(err, kerr.InvalidRequest) {
 			t.Errorf("%+v gave %v", bad, err)
 		}

@@ -48,7 +48,7 @@ func TestKillsWhileATopicIsDetachedDeletedAndBroughtBackLoseNothing(t *testing.T
 		}
 		broker.Kill()
 		stop()
-		<-stopped
+		t.Log("the kill ended the churn with:", <-stopped)
 		own.Close()
 		check(t, broker.Start())
 	}

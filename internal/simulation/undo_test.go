@@ -9,10 +9,10 @@ import (
 )
 
 func (t target) detachOrUndo() {
-	switch o := t.log.Offsets(); {
-	case o.Detached > 0 && t.oneIn(2):
+	switch o, roll := t.log.Offsets(), t.rand.IntN(4); {
+	case o.Detached > 0 && roll < 2:
 		t.attach()
-	case o.Detached > 0 && t.oneIn(2):
+	case o.Detached > 0 && roll < 3:
 		t.purge()
 	case t.log.Config().Delete:
 		t.detach(o.Start + t.rand.Int64N(o.End-o.Start+1)*pick[int64](t.world, 1, 2))
