@@ -2,6 +2,7 @@ package logmanager
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
@@ -28,6 +29,9 @@ const (
 const (
 	sweepInterval       = time.Second
 	repairRetryInterval = time.Minute
+	// sweepLogs is the most logs that one sweep visits while the disks have room. More take turns, so that
+	// an idle broker stays idle.
+	sweepLogs = 1024
 )
 
 func (m *Manager) startJobs() {
@@ -73,15 +77,16 @@ func (m *Manager) startJobs() {
 
 // eachLog returns a job that does something to every online log. A failure of one does not stop it.
 func (m *Manager) eachLog(name string, workers int, work func(context.Context, partition) error) func(context.Context) {
-	return func(ctx context.Context) {
-		partitions := m.list(nil)
-		_ = m.tasks.Each(len(partitions), workers, func(i int) error {
-			if p := partitions[i]; p.dir.volume.Err() == nil {
-				p.dir.report(name, p.id, work(ctx, p))
-			}
-			return ctx.Err()
-		})
-	}
+	return func(ctx context.Context) { m.visit(ctx, name, m.list(nil), workers, work) }
+}
+
+func (m *Manager) visit(ctx context.Context, name string, partitions []partition, workers int, work func(context.Context, partition) error) {
+	_ = m.tasks.Each(len(partitions), workers, func(i int) error {
+		if p := partitions[i]; p.dir.volume.Err() == nil {
+			p.dir.report(name, p.id, work(ctx, p))
+		}
+		return ctx.Err()
+	})
 }
 
 func (m *Manager) refreshOffsets(name, file string) func(context.Context) {
@@ -109,7 +114,13 @@ func (m *Manager) sweep(ctx context.Context) {
 		}
 		d.emptyTrash(ctx)
 	}
-	m.eachLog(sweepJob, 1, func(_ context.Context, p partition) error { return p.log.Sweep() })(ctx)
+	partitions := m.list(nil)
+	if turns := len(partitions)/sweepLogs + 1; !slices.ContainsFunc(m.dirs, func(d *directory) bool { return d.volume.Pressed() }) {
+		m.sweeps++
+		turn := m.sweeps % turns
+		partitions = partitions[len(partitions)*turn/turns : len(partitions)*(turn+1)/turns]
+	}
+	m.visit(ctx, sweepJob, partitions, 1, func(_ context.Context, p partition) error { return p.log.Sweep() })
 }
 
 // PauseCompaction is cleaner.Cleaner.Pause. Call it after Load.

@@ -202,3 +202,24 @@ func TestARepairThatFailsWaitsForItsNextTurn(t *testing.T) {
 	f.must(errors.Join(l.Repair(t.Context()), l.Close()))
 	f.wantNames("/a/orders-0", ".tmp", 0)
 }
+
+func TestManyLogsTakeTurnsToBeSwept(t *testing.T) {
+	f := newFixture(t)
+	f.config.FileDeleteDelay = 0
+	specs := make([]logmanager.Spec, 1100)
+	for i := range specs {
+		specs[i] = f.spec(logmanager.Partition{Topic: "many", Index: int32(i)}, [16]byte{0xee})
+	}
+	f.must(f.Create(specs...))
+	ends := []logmanager.Partition{specs[0].Partition, specs[len(specs)-1].Partition}
+	for _, p := range ends {
+		f.produce(p, 1)
+		f.must(f.log(p).Roll())
+		_, err := f.log(p).DeleteRecords(1)
+		f.must(err)
+	}
+	f.step("checkpoint", "sweep", "sweep")
+	for _, p := range ends {
+		f.wantNames("/a/"+p.String(), ".log", 1)
+	}
+}

@@ -55,6 +55,8 @@ type Manager struct {
 	failed     chan struct{}
 
 	repairDue, moveDue, retentionDue, cleaned task.Signal
+	// sweeps counts the runs of the sweep job, which alone uses it.
+	sweeps int
 
 	// changing is held while partitions are loaded, created, deleted, reconfigured, or change directory.
 	changing sync.Mutex

@@ -88,19 +88,19 @@ func (s *Segment) append(b batch.Batch, buffered bool) error {
 
 // store puts a batch in the tail buffer if it may and can, and otherwise in the file.
 func (s *Segment) store(b batch.Batch, mayBuffer bool) (buffered bool, err error) {
-	if !mayBuffer || s.tailBytes+int64(len(b)) > volume.BufferBytes {
+	if !mayBuffer || s.tail != nil && int(s.tailBytes)+len(b) > len(s.tail.Bytes) {
 		if err := s.Flush(); err != nil {
 			return false, err
 		}
 	}
 	if mayBuffer && s.tail == nil {
-		tail := s.dir.Volume().TakeBuffer()
+		tail := s.dir.Volume().TakeBuffer(len(b))
 		s.mu.Lock()
 		s.tail = tail
 		s.mu.Unlock()
 	}
 	if s.tail != nil {
-		copy(s.tail[s.tailBytes:], b)
+		copy(s.tail.Bytes[s.tailBytes:], b)
 		return true, nil
 	}
 	if _, err = s.data.WriteAt(b, s.size); vfs.IsFull(err) {
@@ -117,7 +117,7 @@ func (s *Segment) Flush() error {
 	if s.tail == nil || !s.active {
 		return nil
 	}
-	if _, err := s.data.WriteAt(s.tail[:s.tailBytes], s.size-s.tailBytes); vfs.IsOutOfDescriptors(err) {
+	if _, err := s.data.WriteAt(s.tail.Bytes[:s.tailBytes], s.size-s.tailBytes); vfs.IsOutOfDescriptors(err) {
 		return err
 	} else if err != nil {
 		// The space was reserved and the batches were accepted, so there is no way to take this back.
@@ -131,7 +131,7 @@ func (s *Segment) dropTail() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tail != nil {
-		s.dir.Volume().ReturnBuffer(s.tail)
+		s.tail.Return()
 		s.tail, s.tailBytes = nil, 0
 	}
 }

@@ -23,7 +23,7 @@ func (s *Segment) ReadAt(data []byte, position int64) (int, error) {
 	s.mu.RLock()
 	if written := s.size - s.tailBytes; s.tailBytes > 0 && position+int64(len(data)) > written && position < s.size {
 		fromFile = data[:max(0, written-position)]
-		fromTail = copy(data[len(fromFile):], s.tail[max(0, position-written):s.tailBytes])
+		fromTail = copy(data[len(fromFile):], s.tail.Bytes[max(0, position-written):s.tailBytes])
 	}
 	s.mu.RUnlock()
 	if len(fromFile) > 0 {

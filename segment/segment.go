@@ -13,6 +13,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -288,9 +289,9 @@ func (s *Segment) Close() {
 	defer s.mu.Unlock()
 	if s.active && s.tail != nil {
 		// A slice may still refer to these batches, so they move out of the shared buffer.
-		kept := *s.tail
-		s.dir.Volume().ReturnBuffer(s.tail)
-		s.tail = &kept
+		kept := slices.Clone(s.tail.Bytes[:s.tailBytes])
+		s.tail.Return()
+		s.tail = &volume.Buffer{Bytes: kept}
 	}
 	s.active = false
 }

@@ -3,7 +3,6 @@ package volume
 import (
 	"math"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -11,20 +10,12 @@ import (
 )
 
 const (
-	// BufferBytes is the size of a write-behind buffer.
-	BufferBytes = 32 << 10
-	// maxBuffers bounds write-behind memory to 32 MiB.
-	maxBuffers = 1024
-
 	minOpenFiles = 8
 	maxOpenFiles = 1 << 16
 	// otherFiles is the allowance for descriptors outside the cache.
 	otherFiles       = 512
 	maxEvictionSyncs = 32
 )
-
-// Buffer gathers small batches on their way to a segment.
-type Buffer [BufferBytes]byte
 
 // Cache bounds the descriptors that Files hold open, and the memory of write-behind buffers. The
 // descriptor limit can be passed only by files that are in use at that moment.
@@ -38,8 +29,7 @@ type Cache struct {
 	// a dirty one must be synced: an error in its writeback may be forgotten once it is closed.
 	clean, dirty idleList
 
-	buffers     sync.Pool
-	buffersLent atomic.Int64
+	buffers [len(bufferClasses)]bufferPool
 }
 
 // NewCache returns a cache of at most limit descriptors, or with zero its share by SplitDescriptors. With tasks
@@ -113,24 +103,6 @@ func (c *Cache) syncOldest() {
 			victim.settle()
 		}
 	}
-}
-
-// TakeBuffer lends a write-behind buffer, or returns nil if the budget is spent.
-func (v *Volume) TakeBuffer() *Buffer {
-	if v.cache.buffersLent.Add(1) > maxBuffers {
-		v.cache.buffersLent.Add(-1)
-		return nil
-	}
-	if buffer, ok := v.cache.buffers.Get().(*Buffer); ok {
-		return buffer
-	}
-	return new(Buffer)
-}
-
-// ReturnBuffer takes back a buffer that nobody refers to any more.
-func (v *Volume) ReturnBuffer(buffer *Buffer) {
-	v.cache.buffers.Put(buffer)
-	v.cache.buffersLent.Add(-1)
 }
 
 // idleList links Files through their own fields, so that using a file allocates nothing.

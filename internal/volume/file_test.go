@@ -166,14 +166,21 @@ func TestHeldFileOutlivesItsName(t *testing.T) {
 func TestWriteBehindBuffersHaveOneBudget(t *testing.T) {
 	cache := volume.NewCache(0, nil)
 	first, second := volume.New("/a", volume.Options{Cache: cache}), volume.New("/b", volume.Options{Cache: cache})
-	var last *volume.Buffer
+	var large *volume.Buffer
 	for range (32 << 20) / volume.BufferBytes {
-		last = first.TakeBuffer()
+		large = first.TakeBuffer(8 << 10)
 	}
-	if last == nil || second.TakeBuffer() != nil {
-		t.Fatal("the budget is not 32 MiB")
+	if large == nil || second.TakeBuffer(8<<10) != nil {
+		t.Fatal("the budget for large buffers is not 32 MiB")
 	}
-	if first.ReturnBuffer(last); second.TakeBuffer() == nil {
+	smallBytes := 0
+	for small := second.TakeBuffer(100); small != nil; small = second.TakeBuffer(100) {
+		smallBytes += len(small.Bytes)
+	}
+	if smallBytes != 40<<20 {
+		t.Fatalf("small buffers took %d bytes", smallBytes)
+	}
+	if large.Return(); len(second.TakeBuffer(100).Bytes) != volume.BufferBytes {
 		t.Fatal("a returned buffer is not lent again")
 	}
 }

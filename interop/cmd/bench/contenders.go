@@ -101,7 +101,7 @@ func (b *bench) withBroker(c contender, settings []string, use func(*server.Serv
 
 // withCordwood lends a new Cordwood that is running.
 func (b *bench) withCordwood(use func(*server.Server) error) error {
-	return b.withBroker(cordwoodDefault, promptRemoval, func(broker *server.Server) error {
+	return b.withBroker(cordwoodDefault, append([]string{"log.undelete.window.ms=0"}, promptRemoval...), func(broker *server.Server) error {
 		if err := broker.Start(); err != nil {
 			return err
 		}
