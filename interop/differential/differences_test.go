@@ -52,6 +52,7 @@ var differences = []difference{
 	{"A static member that joins twice", onlyInExample, lines(`ConsumerGroupHeartbeat.(ErrorCode: 0 \| UNRELEASED_INSTANCE_ID|[^:]+: .* \| (0|null)$)`), joinTwice},
 	{downgradedAssignments, onlyInExample, lines(`DescribeGroups\S+\.MemberAssignment: `), downgradeMidway},
 	{"Initialising over a transaction", onlyInExample, lines(`InitProducerID.(ErrorCode: 0 \| CONCURRENT_TRANSACTIONS|Producer(ID|Epoch): \d+ \| -1)`), initialiseOverTransaction},
+	{"After a refused transactional batch", onlyInExample, lines(`Produce\S+\.(ErrorCode: 0 \| OUT_OF_ORDER_SEQUENCE_NUMBER|(Base|LogStart)Offset: \d+ \| -1)`), writeAfterRefusal},
 	{"Transactional batch from no producer", onlyInExample, lines(`Produce\S+\.(ErrorCode: \w+ \| 0|BaseOffset: -1|LogStartOffset)`), writeTransactionFromNobody},
 	{"Requests that Kafka trips on", onlyInExample, lines(`.* \| (closed|UNKNOWN_SERVER_ERROR)$`, `DescribeTopicPartitions\S+AuthorizedOperations`), tripKafka},
 }

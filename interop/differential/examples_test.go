@@ -114,6 +114,25 @@ func initialiseOverTransaction(s *scene) {
 	askAt(s, 2, &kmsg.InitProducerIDRequest{TransactionalID: &x.name, TransactionTimeoutMillis: longMillis})
 }
 
+func writeAfterRefusal(s *scene) {
+	p := newTransactionPlay(s)
+	x := p.transactors[0]
+	write := func(attributes int16, sequence int32) (next int32) {
+		batch := s.batch(kgo.CodecNone)
+		batch.Attributes |= attributes
+		batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = x.id, x.epoch, sequence
+		request := production(p.topics[0], 0, client.Seal(batch))
+		request.TransactionID = &x.name
+		s.produce(11, 11, request)
+		return sequence + batch.NumRecords
+	}
+	// The partition is not in the transaction yet.
+	write(transactionalBit, 0)
+	next := write(0, 0)
+	p.add(*x, 0, p.topics[0], 0)
+	write(transactionalBit, next)
+}
+
 func writeTransactionFromNobody(s *scene) {
 	batch := s.batch(kgo.CodecNone)
 	batch.Attributes |= transactionalBit

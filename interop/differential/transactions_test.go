@@ -16,6 +16,9 @@ type transactor struct {
 	producer
 	name   string
 	kip890 bool
+	// refused marks the partitions that refused its last transactional batch. It skips no sequence there,
+	// and writes nothing outside a transaction, to keep clear of "After a refused transactional batch".
+	refused map[partitionKey]bool
 }
 
 // transactionPlay has two producers, one for each protocol, write to the same partitions and group.
@@ -27,7 +30,7 @@ type transactionPlay struct {
 func newTransactionPlay(s *scene) *transactionPlay {
 	p := &transactionPlay{groupPlay: newGroupPlay(s), transactors: []*transactor{{name: s.name("old")}, {name: s.name("new"), kip890: true}}}
 	for _, x := range p.transactors {
-		x.sequences = map[partitionKey]int32{}
+		x.sequences, x.refused = map[partitionKey]int32{}, map[partitionKey]bool{}
 		p.initialise(x, kmsg.NewPtrInitProducerIDRequest())
 	}
 	return p
@@ -134,11 +137,14 @@ func (p *transactionPlay) write() {
 	}
 	batch := p.batch(kgo.CodecNone)
 	batch.Attributes |= transactionalBit
-	batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = claimed.id, claimed.epoch, x.sequences[key]+mostly[int32](p.scene, 0, 0, 1)
+	batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = claimed.id, claimed.epoch, x.sequences[key]
+	if skips := mostly(p.scene, false, false, true); skips && !x.refused[key] {
+		batch.FirstSequence++
+	}
 	request := production(p.topics[0], key.index, client.Seal(batch))
 	request.TransactionID = &claimed.name
 	least, most := p.versions(x, kmsg.Produce)
-	if p.produce(least, most, request).ErrorCode == 0 {
+	if x.refused[key] = p.produce(least, most, request).ErrorCode != 0; !x.refused[key] {
 		x.sequences[key] = batch.FirstSequence + batch.NumRecords
 	}
 	if p.oneIn(8) {
@@ -149,7 +155,7 @@ func (p *transactionPlay) write() {
 // writeOutside sends a batch that belongs to no transaction, perhaps from a producer that has one open.
 func (p *transactionPlay) writeOutside() {
 	x, batch, key := pick(p.scene, p.transactors...), p.batch(kgo.CodecNone), partitionKey{p.topics[0].name, 0}
-	if p.oneIn(2) {
+	if p.oneIn(2) && !x.refused[key] {
 		batch.ProducerID, batch.ProducerEpoch, batch.FirstSequence = x.id, x.epoch, x.sequences[key]
 	}
 	if p.produce(firstProduce, newest, production(p.topics[0], key.index, client.Seal(batch))).ErrorCode == 0 && batch.ProducerID == x.id {
