@@ -88,7 +88,8 @@ func (b *bench) withBroker(c contender, settings []string, use func(*server.Serv
 	defer func() { err = errors.Join(err, os.RemoveAll(home)) }()
 	var broker *server.Server
 	if dir := filepath.Join(home, "data"); c.product() == cordwoodDefault {
-		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), slices.Concat(settings, b.settings)...)
+		settings = slices.Concat([]string{"log.undelete.window.ms=0"}, settings, b.settings) // No round's topic stays.
+		broker, err = server.Cordwood(b.binary, dir, filepath.Join(home, "broker.log"), settings...)
 	} else {
 		broker, err = b.apache.Broker(kafka.Options{Dir: dir, WorkDir: home, Settings: settings})
 	}
@@ -101,7 +102,7 @@ func (b *bench) withBroker(c contender, settings []string, use func(*server.Serv
 
 // withCordwood lends a new Cordwood that is running.
 func (b *bench) withCordwood(use func(*server.Server) error) error {
-	return b.withBroker(cordwoodDefault, append([]string{"log.undelete.window.ms=0"}, promptRemoval...), func(broker *server.Server) error {
+	return b.withBroker(cordwoodDefault, promptRemoval, func(broker *server.Server) error {
 		if err := broker.Start(); err != nil {
 			return err
 		}
