@@ -46,8 +46,8 @@ func TestRestoreMatchesAfterCompactionRetentionAndANewTopicOfTheSameName(t *test
 		source.fill(topic, 0, 3, 1)
 	}
 	source.produce(&kgo.Record{Topic: "retained", Headers: []kgo.RecordHeader{{Key: "h", Value: []byte("v")}}})
-	source.commit("readers", "retained", 1, 24)
-	source.commit("readers", "again", 0, 2)
+	source.commit("retained", 1, 24)
+	source.commit("again", 0, 2)
 	atFirst := source.describe()
 	first := source.backUp(store)
 	if first.CopiedBytes != first.Bytes || source.backUp(store).CopiedBytes != 0 {

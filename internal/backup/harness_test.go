@@ -120,11 +120,11 @@ func (n *node) fill(topic string, partition int32, count, keys int) {
 	}
 }
 
-func (n *node) commit(group, topic string, partition int32, offset int64) {
+func (n *node) commit(topic string, partition int32, offset int64) {
 	n.t.Helper()
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, partition, offset, -1)
-	check(n.t, n.admin.CommitAllOffsets(n.t.Context(), group, offsets))
+	check(n.t, n.admin.CommitAllOffsets(n.t.Context(), "readers", offsets))
 }
 
 func (n *node) offset(topic string, partition int32, which int64) int64 {

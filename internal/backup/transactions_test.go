@@ -201,7 +201,7 @@ func TestUntilTakesAMistakeBack(t *testing.T) {
 	source.fill("events", 0, 1, 1)
 	source.backUp(store)
 	source.fill("events", 0, 2, 1)
-	source.commit("readers", "events", 0, 4)
+	source.commit("events", 0, 4)
 
 	// Its record in partition 1 is stamped ahead of time, and comes after the later transaction's.
 	early, late := source.newClient(kgo.TransactionalID("early")), source.newClient(kgo.TransactionalID("late"))
@@ -214,7 +214,7 @@ func TestUntilTakesAMistakeBack(t *testing.T) {
 	until := tick()
 	check(t, late.EndTransaction(t.Context(), kgo.TryCommit))
 	source.fill("events", 0, 2, 1)
-	source.commit("readers", "events", 0, 7)
+	source.commit("events", 0, 7)
 	check(t, source.conn.DeleteRecords("events", 0, 6))
 	check(t, source.conn.DeleteTopic("dropped"))
 	source.fill("state", 0, 10, 2)

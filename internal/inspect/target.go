@@ -149,7 +149,7 @@ func partitionTarget(fsys vfs.FS, dir, file string) target {
 
 func marksLogDir(e vfs.Entry) bool {
 	k, _ := kindOf(e.Name)
-	return e.Name == layout.GuardDir || k > damagedFile && k != flagFile
+	return e.Name == layout.GuardDir || e.Name == layout.RestoringFile || k > damagedFile && k != flagFile
 }
 
 func marksPartition(e vfs.Entry) bool {
