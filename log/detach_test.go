@@ -2,6 +2,7 @@ package log_test
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -96,6 +97,22 @@ func TestACrashLeavesRecordsDetachedOrNotAndLosesOnlyPurgedOnes(t *testing.T) {
 			f.must(err)
 			f.wantOffsets(span(o.Kept(), o.End))
 		}
+	}
+}
+
+func TestASecondCrashAfterAnUnfinishedPurgeShowsNoDetachedRecord(t *testing.T) {
+	var f *fixture
+	for after := range crashfs.EveryCrash(seeds(16), func(disk *crashfs.FS) func() {
+		f = fixtureOn(t, disk, nil)
+		f.fillSegments(2, 2)
+		f.must(f.cut(f.ProposeDetach(2)))
+		f.failOnce(crashfs.SyncDir, "", syscall.EIO)
+		wantError(t, f.cut(f.ProposePurge()), syscall.EIO)
+		f.Abandon()
+		return func() { _ = f.tryOpen(disk) }
+	}) {
+		f.open(after.FS)
+		wantEqual(t, after.Name+": the start", f.Offsets().Start, 2)
 	}
 }
 

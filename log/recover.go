@@ -172,10 +172,13 @@ func (l *loader) finish() error {
 			return err
 		}
 	}
-	// Only a truncation that a crash interrupted, or damage, leaves the marker beyond the end.
-	l.detachedUntil = min(l.detachedUntil, l.end.offset)
-	if err := l.markDetached(l.detachedUntil); err != nil {
-		return err
+	// Only a truncation that a crash interrupted, or damage, leaves the marker beyond the end. One that
+	// seems to hide nothing has to stay, since the start offset may not be durable yet.
+	if l.detachedUntil > l.end.offset {
+		l.detachedUntil = l.end.offset
+		if err := l.setMarker(&l.stored.detachedMarker, layout.DetachedMarker(l.end.offset)); err != nil {
+			return err
+		}
 	}
 	if l.stored.recovered == replayed && l.dir.IsDirty() {
 		l.stored.recovered = extended
