@@ -14,6 +14,9 @@ type identity struct {
 	epoch int32
 }
 
+// maxMetadataBytes is the default of offset.metadata.max.bytes.
+const maxMetadataBytes = 4096
+
 var noMember = identity{epoch: -1}
 
 // groupPlay has the requests that apply to any kind of group.
@@ -56,7 +59,7 @@ func (p groupPlay) garble(i identity) identity {
 }
 
 func (p groupPlay) offsetMetadata() *string {
-	return mostly(p.scene, new("note"), nil, new(""), new(strings.Repeat("x", 4097)))
+	return mostly(p.scene, new("note"), nil, new(""), new(strings.Repeat("x", maxMetadataBytes+1)))
 }
 
 func (p groupPlay) commit(by identity) {
@@ -65,11 +68,14 @@ func (p groupPlay) commit(by identity) {
 		RetentionTimeMillis: mostly[int64](p.scene, -1, 999_999_999),
 	}
 	for _, topic := range p.anyTopics() {
-		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{
-			Topic: topic.name, TopicID: topic.id, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{
-				Partition: p.partition(topic), Offset: p.random.Int64N(100) - 2, LeaderEpoch: pick[int32](p.scene, -1, 0, 3), Metadata: p.offsetMetadata(),
-			}},
-		})
+		partitions := []kmsg.OffsetCommitRequestTopicPartition{{
+			Partition: p.partition(topic), Offset: p.random.Int64N(100) - 2, LeaderEpoch: pick[int32](p.scene, -1, 0, 3), Metadata: p.offsetMetadata(),
+		}}
+		if first := partitions[0]; first.Metadata != nil && len(*first.Metadata) > maxMetadataBytes {
+			// Kafka does not list a group that a commit created without storing anything, until some later write.
+			partitions = append(partitions, kmsg.OffsetCommitRequestTopicPartition{Partition: 1 - min(max(first.Partition, 0), 1)})
+		}
+		request.Topics = append(request.Topics, kmsg.OffsetCommitRequestTopic{Topic: topic.name, TopicID: topic.id, Partitions: partitions})
 	}
 	ask(p.scene, request)
 }

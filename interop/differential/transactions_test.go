@@ -99,6 +99,10 @@ func (p *transactionPlay) initialise(x *transactor, request *kmsg.InitProducerID
 
 func (p *transactionPlay) reinitialise() {
 	x, claimed := p.claim()
+	if claimed.epoch != x.epoch && p.kafka.transactionState(p.t, x.name).State == "Ongoing" {
+		// Kafka would abort the transaction before it looked at the epoch, as docs/compatibility.md says.
+		claimed.epoch = x.epoch
+	}
 	request := kmsg.NewPtrInitProducerIDRequest()
 	if p.oneIn(2) {
 		request.ProducerID, request.ProducerEpoch = claimed.id, claimed.epoch
