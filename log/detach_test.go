@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
+	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/segment"
 )
@@ -107,7 +108,7 @@ func TestASecondCrashAfterAnUnfinishedPurgeShowsNoDetachedRecord(t *testing.T) {
 		f.fillSegments(2, 2)
 		f.must(f.cut(f.ProposeDetach(2)))
 		f.failOnce(crashfs.SyncDir, "", syscall.EIO)
-		wantError(t, f.cut(f.ProposePurge()), syscall.EIO)
+		wantError(t, f.cut(f.ProposePurge()), volume.ErrFenced)
 		f.Abandon()
 		return func() { _ = f.tryOpen(disk) }
 	}) {
