@@ -79,6 +79,8 @@ func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segm
 	if position < 0 || length < 0 || length > size-position {
 		return segment.Slice{}, fmt.Errorf("%w: %d bytes from %d are not within the segment's %d", kerr.InvalidRequest, length, position, size)
 	}
+	// The caller will want the next range too. Left to sendfile, the disk would get one small request at a time.
+	s.StartRead(position, min(2*length, size-position))
 	slice, err := s.Slice(position, length)
 	return slice, replacedIfGone(err)
 }

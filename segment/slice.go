@@ -25,6 +25,9 @@ func (s *Segment) Slice(position, length int64) (Slice, error) {
 	return Slice{segment: s, position: position, length: length}, nil
 }
 
+// StartRead begins bringing a range of the segment's bytes into the page cache.
+func (s *Segment) StartRead(position, length int64) { s.data.StartRead(position, length) }
+
 // Stamp is a random number that tells this Segment from any other, such as one that replaces it.
 func (s *Segment) Stamp() uint64 { return s.stamp }
 

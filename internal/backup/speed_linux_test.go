@@ -42,29 +42,31 @@ func BenchmarkAgainstTheDisk(b *testing.B) {
 	for b.Loop() {
 		scratch := b.TempDir()
 		store := NewDirStore(nil, filepath.Join(scratch, "store"))
-		measure := func(name, input string, job func()) {
-			eachFile(b, input, func(file *os.File) error {
-				return errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
-			})
+		logs := filepath.Join(source.dir, "events-*")
+		measure := func(name string, job func()) {
+			for _, pattern := range []string{logs, scratch} {
+				eachFile(b, pattern, func(file *os.File) error {
+					return errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+				})
+			}
 			began := time.Now()
 			job()
 			took[name] += time.Since(began)
 		}
-		logs := filepath.Join(source.dir, "events-*")
-		measure("read", logs, func() { copyFiles(b, logs, io.Discard) })
-		measure("copy", logs, func() {
+		measure("read", func() { copyFiles(b, logs, io.Discard) })
+		measure("copy", func() {
 			out, err := os.Create(filepath.Join(scratch, "copy"))
 			check(b, err)
 			copyFiles(b, logs, out)
 			check(b, errors.Join(out.Sync(), out.Close()))
 		})
-		measure("backup", logs, func() { source.backUp(store) })
-		measure("verify", store.String(), func() {
+		measure("backup", func() { source.backUp(store) })
+		measure("verify", func() {
 			if v, err := Verify(b.Context(), store, 0, quiet()); err != nil || !v.Current {
 				b.Fatalf("%+v: %v", v, err)
 			}
 		})
-		measure("restore", store.String(), func() {
+		measure("restore", func() {
 			_, err := Restore(b.Context(), RestoreOptions{Store: store, Dir: filepath.Join(scratch, "data"), Reporter: quiet()})
 			check(b, err)
 		})

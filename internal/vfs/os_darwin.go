@@ -49,6 +49,8 @@ func (f *osFile) Allocate(_, _ int64) error { return nil }
 
 func (f *osFile) StartWriteback(_, _ int64) {}
 
+func (f *osFile) StartRead(_, _ int64) {}
+
 func (f *osFile) SendTo(w io.Writer, offset, length int64) (int64, error) {
 	return CopyRange(w, f, offset, length)
 }

@@ -38,6 +38,17 @@ func (f *osFile) StartWriteback(offset, length int64) {
 	})
 }
 
+// StartRead goes in steps, since the kernel cuts each piece of advice down to one request to the device.
+func (f *osFile) StartRead(offset, length int64) {
+	const stepBytes = 512 << 10
+	_ = f.control("fadvise", func(fd int) (err error) {
+		for done := int64(0); done < length && err == nil; done += stepBytes {
+			err = unix.Fadvise(fd, offset+done, min(stepBytes, length-done), unix.FADV_WILLNEED)
+		}
+		return err
+	})
+}
+
 func (f *osFile) SendTo(w io.Writer, offset, length int64) (int64, error) {
 	conn, ok := w.(syscall.Conn)
 	if !ok {

@@ -69,6 +69,8 @@ type File interface {
 	// StartWriteback begins writing a range to the device. It promises nothing; a failure is
 	// reported by the next Sync.
 	StartWriteback(offset, length int64)
+	// StartRead begins bringing a range into the page cache. It promises nothing.
+	StartRead(offset, length int64)
 	// SendTo writes exactly length bytes from offset to w, by sendfile where w is a socket.
 	SendTo(w io.Writer, offset, length int64) (int64, error)
 }

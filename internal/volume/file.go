@@ -267,6 +267,14 @@ func (f *File) StartWriteback(offset, length int64) {
 	})
 }
 
+// StartRead is vfs.File.StartRead.
+func (f *File) StartRead(offset, length int64) {
+	_ = f.use(func(d vfs.File) error { // Only a hint: the read meets the same error.
+		d.StartRead(offset, length)
+		return nil
+	})
+}
+
 // Sync makes every finished write durable. It costs nothing if there was none.
 func (f *File) Sync() error {
 	if !f.IsDirty() {

@@ -149,6 +149,8 @@ func (f *file) Sync() error {
 // StartWriteback does nothing: a power cut may keep any unsynced sector as it is.
 func (f *file) StartWriteback(_, _ int64) {}
 
+func (f *file) StartRead(_, _ int64) {}
+
 func (f *file) SendTo(w io.Writer, offset, length int64) (int64, error) {
 	return vfs.CopyRange(w, f, offset, length)
 }
