@@ -13,18 +13,23 @@ const (
 	// maxThrottle each. That keeps recovery short when the disk is slower than the producers.
 	throttleFactor = 4
 	maxThrottle    = 100 * time.Millisecond
+	// backgroundShare is how many members one worker syncs in a checkpoint that nobody waits for. Commits
+	// queue behind whatever the workers have sent to the disk, so there are only enough to keep up.
+	backgroundShare = 32
 )
 
 // Checkpoint returns once the snapshot covers all that happened to the members before the call.
 // Appends and commits go on meanwhile. The caller must hold none of a member's locks.
-func (j *Journal) Checkpoint() error {
+func (j *Journal) Checkpoint() error { return j.shareCheckpoint(1) }
+
+func (j *Journal) shareCheckpoint(membersPerWorker int) error {
 	begun := j.checkpointsBegun.Load()
 	j.checkpointMu.Lock()
 	defer j.checkpointMu.Unlock()
 	if j.lastCheckpoint > begun {
 		return nil
 	}
-	return j.checkpoint()
+	return j.checkpoint(membersPerWorker)
 }
 
 // RequestCheckpoint has a checkpoint begin soon.
@@ -46,13 +51,13 @@ func (j *Journal) checkpointIfChanged() {
 	}
 	if !j.changed.Load() {
 		j.shrink()
-	} else if err := j.Checkpoint(); err != nil {
+	} else if err := j.shareCheckpoint(backgroundShare); err != nil {
 		j.options.Logger.Error("checkpoint failed", "dir", j.volume.Root(), "error", err)
 	}
 }
 
 // checkpoint is called with checkpointMu held.
-func (j *Journal) checkpoint() (err error) {
+func (j *Journal) checkpoint(membersPerWorker int) (err error) {
 	began, number := time.Now(), j.checkpointsBegun.Add(1)
 	j.changed.Store(false)
 	appended := j.appendedBytes.Load()
@@ -70,7 +75,7 @@ func (j *Journal) checkpoint() (err error) {
 	slots := slices.Clone(j.slots)
 	j.mu.Unlock()
 	entries, present := make([]Entry, len(slots)), make([]bool, len(slots))
-	err = j.options.Tasks.Each(len(slots), syncWorkers, func(i int) (err error) {
+	err = j.options.Tasks.Each(len(slots), min(syncWorkers, 1+len(slots)/membersPerWorker), func(i int) (err error) {
 		entries[i], present[i], err = slots[i].member.Checkpoint()
 		return err
 	})
