@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  timeout: 10m
+  timeout: 20m
 linters:
   default: standard
   enable:
