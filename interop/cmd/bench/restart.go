@@ -69,7 +69,13 @@ func (b *bench) measureRestart() error {
 				if err != nil {
 					return err
 				}
-				b.record(lower(fmt.Sprintf("restart with %.3g GiB in 1,000 partitions, ms", sizeGiB)), c, milliseconds(took))
+				readBytes, err := diskReadBytes(broker)
+				if err != nil {
+					return err
+				}
+				label := fmt.Sprintf("restart with %.3g GiB in 1,000 partitions", sizeGiB)
+				b.record(lower(label+", ms"), c, milliseconds(took))
+				b.record(lower(label+", MiB read from the disk"), c, float64(readBytes)/mebibyte)
 				requests = p.requests.Load()
 			}
 			return nil
