@@ -46,6 +46,9 @@ func serveConnection(server *Server, socket *net.TCPConn, client *Client) error 
 	if err != nil {
 		return err
 	}
+	if client.Remote.Addr().IsLoopback() {
+		stopPacing(raw)
+	}
 	ctx, cancel := context.WithCancel(server.serving)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Unix(0, 1)) })()

@@ -23,7 +23,6 @@ type output struct {
 	socket net.Conn
 	raw    syscall.RawConn
 	server *Server
-	corked bool
 
 	pieces    [][]byte // none is empty
 	unwritten [][]byte // a view of pieces that writing consumes
@@ -36,10 +35,10 @@ type output struct {
 }
 
 func (o *output) write(replies []*Reply) error {
-	frameBytes := 0
+	frameBytes, ranges := 0, 0
 	for _, reply := range replies {
 		if !reply.Omit {
-			frameBytes += reply.seal()
+			frameBytes, ranges = frameBytes+reply.seal(), ranges+len(reply.splices)
 		}
 	}
 	if frameBytes == 0 {
@@ -48,7 +47,11 @@ func (o *output) write(replies []*Reply) error {
 	if err := o.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
 		return err
 	}
-	defer o.finish()
+	defer o.releaseStaging()
+	if ranges > 1 { // Around a single range, a cork costs more than the packets that it saves.
+		cork(o.raw, true)
+		defer cork(o.raw, false)
+	}
 	for _, reply := range replies {
 		if err := o.add(reply); err != nil {
 			return err
@@ -103,10 +106,6 @@ func (o *output) stage(source Range) error {
 }
 
 func (o *output) send(source Range) error {
-	if !o.corked {
-		o.corked = true
-		cork(o.raw, true)
-	}
 	if err := o.flush(); err != nil {
 		return err
 	}
@@ -149,11 +148,7 @@ func (o *output) tryWrite(fd uintptr) bool {
 	return true
 }
 
-func (o *output) finish() {
-	if o.corked {
-		o.corked = false
-		cork(o.raw, false)
-	}
+func (o *output) releaseStaging() {
 	if o.staging != nil {
 		o.staging.release()
 		o.staging = nil

@@ -12,6 +12,9 @@ const pollHangup = unix.POLLHUP
 // cork does nothing: clearing TCP_NOPUSH does not send what it has held back.
 func cork(syscall.RawConn, bool) {}
 
+// stopPacing does nothing: macOS does not pace.
+func stopPacing(syscall.RawConn) {}
+
 // readSocket is read(2) on a non-blocking socket.
 func readSocket(fd uintptr, into []byte) (int, error) {
 	n, err := unix.Read(int(fd), into)

@@ -21,6 +21,13 @@ func cork(socket syscall.RawConn, on bool) {
 	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, value) })
 }
 
+// stopPacing is for a client on this machine. If the host's congestion control is BBR, it spaces packets out
+// with timers, which protects no link here and halves the rate of large fetches.
+func stopPacing(socket syscall.RawConn) {
+	// A kernel that refuses is only slower.
+	_ = socket.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+}
+
 // The two calls below never block, so they bypass the Go scheduler. It would take a slow copy for a
 // blocked thread and wake another, which on a virtual machine costs more than the copy.
 
