@@ -50,6 +50,7 @@ type options struct {
 	settings             []string
 	rounds               int
 	duration, warmUp     time.Duration
+	restartAge           time.Duration
 	roundGiB, restartGiB float64
 	growth               float64
 }
@@ -107,6 +108,8 @@ func parseFlags() (o options, err error) {
 		"the longest that Kafka runs a load untimed, while its JIT compiler is busy; an extra load that follows another gets a quarter")
 	flag.Float64Var(&o.roundGiB, "round-gib", 4, "end a round early once it has written this much")
 	flag.Float64Var(&o.restartGiB, "restart-gib", 8, "restart with this much stored, and with a tenth of it")
+	flag.DurationVar(&o.restartAge, "restart-age", 0,
+		"let at least this long pass from a start to the last part of the next fill, so that both sizes find the page cache equally cold")
 	flag.Float64Var(&o.growth, "growth", 1, "multiply the counts of the growth loads by this")
 	flag.Parse()
 	if o.loads, err = parseLoads(*loads); err != nil {
@@ -196,6 +199,9 @@ func (b *bench) prepare() (err error) {
 		kafka.Release, b.rounds, b.duration, b.roundGiB, b.warmUp)
 	if len(b.settings) > 0 {
 		method += " Cordwood has " + strings.Join(b.settings, ", ") + "."
+	}
+	if b.restartAge > 0 {
+		method += fmt.Sprintf(" Restarts have -restart-age %v.", b.restartAge)
 	}
 	if b.profiles != "" {
 		method += " Cordwood was slowed by a profiler."

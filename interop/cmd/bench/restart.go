@@ -86,6 +86,11 @@ func (b *bench) measureRestart() error {
 // fillAndRestart neither waits nor syncs between the kill and the launch. A real restart does not either.
 func (b *bench) fillAndRestart(p *producers, totalBytes int64) (time.Duration, error) {
 	defer p.lanes.close()
+	aged := time.Now().Add(b.restartAge)
+	if err := p.fill(totalBytes - min(totalBytes/2, 4*checkpointBytes)); err != nil {
+		return 0, err
+	}
+	time.Sleep(time.Until(aged))
 	if err := errors.Join(b.ctx.Err(), p.fill(totalBytes)); err != nil {
 		return 0, err
 	}
