@@ -12,15 +12,16 @@ const BufferBytes = 32 << 10
 // for the next 10,240. A small buffer still saves most writes, and the journal a read of each batch.
 var bufferClasses = [...]struct{ sizeBytes, most int }{{BufferBytes, 1024}, {4 << 10, 10240}}
 
+// freeBuffers is the process's, not a Cache's: the runtime keeps a pool, and all that surrounds it, alive
+// for two collections after its last use.
+var freeBuffers [len(bufferClasses)]sync.Pool
+
 // Buffer gathers small batches on their way to a segment.
 type Buffer struct {
 	Bytes []byte
-	pool  *bufferPool
-}
-
-type bufferPool struct {
-	free sync.Pool
-	lent atomic.Int64
+	class int
+	// lent is the lender's count for the class, and nil while the buffer is free.
+	lent *atomic.Int64
 }
 
 // TakeBuffer lends the largest write-behind buffer that the budget allows, or returns nil if that would
@@ -30,22 +31,24 @@ func (v *Volume) TakeBuffer(minBytes int) *Buffer {
 		if class.sizeBytes < minBytes {
 			break
 		}
-		pool := &v.cache.buffers[i]
-		if pool.lent.Add(1) > int64(class.most) {
-			pool.lent.Add(-1)
+		lent := &v.cache.lentBuffers[i]
+		if lent.Add(1) > int64(class.most) {
+			lent.Add(-1)
 			continue
 		}
-		if buffer, ok := pool.free.Get().(*Buffer); ok {
-			return buffer
+		buffer, ok := freeBuffers[i].Get().(*Buffer)
+		if !ok {
+			buffer = &Buffer{Bytes: make([]byte, class.sizeBytes), class: i}
 		}
-		return &Buffer{Bytes: make([]byte, class.sizeBytes), pool: pool}
+		buffer.lent = lent
+		return buffer
 	}
 	return nil
 }
 
 // Return gives back a buffer that nobody refers to any more.
 func (b *Buffer) Return() {
-	pool := b.pool
-	pool.free.Put(b)
-	pool.lent.Add(-1)
+	b.lent.Add(-1)
+	b.lent = nil
+	freeBuffers[b.class].Put(b)
 }

@@ -3,6 +3,7 @@ package volume
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +30,7 @@ type Cache struct {
 	// a dirty one must be synced: an error in its writeback may be forgotten once it is closed.
 	clean, dirty idleList
 
-	buffers [len(bufferClasses)]bufferPool
+	lentBuffers [len(bufferClasses)]atomic.Int64
 }
 
 // NewCache returns a cache of at most limit descriptors, or with zero its share by SplitDescriptors. With tasks
