@@ -9,7 +9,13 @@ import (
 
 // brokerTable defines the broker settings that are read once, at the start. The dynamic ones come
 // from topicTable. Rows are applied in order.
-var brokerTable = slices.Concat(serverTable, internalTopicTable, groupTable, consumerGroupTable, transactionTable)
+var brokerTable = slices.Concat(
+	serverTable,
+	internalTopicTable,
+	groupTable,
+	consumerGroupTable,
+	transactionTable,
+)
 
 var serverTable = []setting{
 	{

@@ -28,6 +28,11 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	SetLease{}.kind():            decodeEdit[SetLease],
 	UndeleteTopic{}.kind():       decodeEdit[UndeleteTopic],
 	EndWindow{}.kind():           decodeEdit[EndWindow],
+	CreateACL{}.kind():           decodeEdit[CreateACL],
+	DeleteACL{}.kind():           decodeEdit[DeleteACL],
+	SetCredential{}.kind():       decodeEdit[SetCredential],
+	DeleteCredential{}.kind():    decodeEdit[DeleteCredential],
+	SetQuotas{}.kind():           decodeEdit[SetQuotas],
 }
 
 type taggedEdit[Body any] struct {
@@ -81,12 +86,13 @@ type snapshot struct {
 	Adoption       Adoption            `json:"adoption,omitzero"`
 	Backup         BackupTimes         `json:"backup,omitzero"`
 	Leases         map[string]int64    `json:"leases,omitempty"`
+	Access
 }
 
 // encodeImage is deterministic: equal images give equal bytes.
 func encodeImage(m *Image) ([]byte, error) {
 	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID, Adoption: m.adoption}
-	state.Backup, state.Leases = m.backupTimes, m.leases
+	state.Backup, state.Leases, state.Access = m.backupTimes, m.leases, m.Access()
 	for topic := range m.Topics() {
 		state.Topics = append(state.Topics, CreateTopic{
 			Name: topic.Name, ID: topic.ID, Settings: topic.Settings,
@@ -134,5 +140,5 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 			return nil, err
 		}
 	}
-	return m, nil
+	return m, state.applyTo(m)
 }

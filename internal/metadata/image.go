@@ -1,5 +1,5 @@
-// Package metadata holds what a broker knows apart from records: topics, settings, deleted topic ids
-// and producer ids.
+// Package metadata holds what a broker knows apart from records: topics, settings, deleted topic ids,
+// producer ids, users, ACLs and quotas.
 //
 // The state is an Image, and the only way to change it is Image.Apply, which is deterministic and
 // does no I/O: ids and replica assignments are chosen by the caller and carried in the edits. Every
@@ -81,6 +81,9 @@ type Image struct {
 	adoption       Adoption
 	backupTimes    BackupTimes
 	leases         map[string]int64
+	acls           *btree.BTreeG[ACL]
+	credentials    *btree.BTreeG[SetCredential]
+	quotas         *btree.BTreeG[SetQuotas]
 }
 
 type foldedName struct{ folded, name string }
@@ -108,6 +111,9 @@ func NewImage() *Image {
 		tombstones:  btree.NewG(treeDegree, func(a, b Tombstone) bool { return a.ID.less(b.ID) }),
 
 		groupSettings: btree.NewG(treeDegree, func(a, b SetGroupSettings) bool { return a.Group < b.Group }),
+		acls:          btree.NewG(treeDegree, ACL.less),
+		credentials:   btree.NewG(treeDegree, SetCredential.less),
+		quotas:        btree.NewG(treeDegree, SetQuotas.less),
 	}
 }
 
@@ -123,6 +129,7 @@ func (m *Image) Apply(edits ...Edit) (*Image, error) {
 	next.partitions = fork(m.partitions)
 	next.tombstones = fork(m.tombstones)
 	next.groupSettings = fork(m.groupSettings)
+	next.acls, next.credentials, next.quotas = fork(m.acls), fork(m.credentials), fork(m.quotas)
 	for _, edit := range edits {
 		if err := edit.applyTo(&next); err != nil {
 			return nil, err

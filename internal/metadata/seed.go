@@ -23,6 +23,7 @@ type Seed struct {
 	Groups         []SetGroupSettings  `json:"groups,omitempty"`
 	NextProducerID int64               `json:"next_producer_id"`
 	Adoption       Adoption            `json:"adoption,omitzero"`
+	Access
 }
 
 // Adoption says which of Kafka's metadata logs an image came from, and how far that had got.
@@ -55,7 +56,7 @@ func (e Seed) applyTo(m *Image) error {
 	sequence := m.sequence
 	*m = *NewImage()
 	m.sequence, m.nextProducerID, m.adoption = sequence, e.NextProducerID, e.Adoption
-	return errors.Join(applyEach(m, e.Topics), applyEach(m, e.Brokers), applyEach(m, e.Groups))
+	return errors.Join(applyEach(m, e.Topics), applyEach(m, e.Brokers), applyEach(m, e.Groups), e.Access.applyTo(m))
 }
 
 func applyEach[E Edit](m *Image, edits []E) error {

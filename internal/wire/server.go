@@ -125,7 +125,7 @@ func (s *Server) accept(listener Listener) {
 			continue
 		}
 		s.metrics.accepted.Inc()
-		client := &Client{Listener: listener.Name, Local: addrPort(socket.LocalAddr()), Remote: addrPort(socket.RemoteAddr())}
+		client := &Client{Listener: listener.Name, Principal: Anonymous, Local: addrPort(socket.LocalAddr()), Remote: addrPort(socket.RemoteAddr())}
 		if err := s.admit(client.Remote.Addr()); err != nil {
 			s.hangUp(socket, client, err)
 			continue

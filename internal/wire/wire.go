@@ -45,11 +45,16 @@ type Request struct {
 	Client *Client
 }
 
+// Anonymous is the principal of a client that has not said who it is.
+const Anonymous = "User:ANONYMOUS"
+
 // Client describes the connection that a request came by.
 type Client struct {
 	// Listener is the name of the listener that accepted the connection.
 	Listener      string
 	Local, Remote netip.AddrPort
+	// Principal is who the client has shown itself to be, such as User:alice. Only Handle may use it.
+	Principal string
 	// ID is the client id of the request being handled, so only Handle may read it.
 	ID string
 }
