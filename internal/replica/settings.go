@@ -191,3 +191,11 @@ func logConfigs(layers config.Layers, topics []metadata.Topic) (map[metadata.Top
 	}
 	return configs, nil
 }
+
+// Commit makes edits that concern no log, all or none. On return they are durable, and Image has them.
+func (m *Manager) Commit(edits ...metadata.Edit) (*metadata.Image, error) {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	defer m.publish()
+	return m.store.Commit(edits...)
+}
