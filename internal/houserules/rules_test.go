@@ -27,7 +27,7 @@ var layers = []string{
 	"internal/retention", "internal/group", "internal/assign", "internal/txn", "internal/coordinator", "internal/adopt", "internal/replica",
 	"internal/metadata", "internal/wire", "internal/config", "logmanager", "cleaner", "log", "segment", "internal/producer",
 	"internal/layout", "index", "checkpoint", "internal/journal", "internal/scan", "internal/batch", "internal/volume",
-	"internal/vfs", "internal/extension", "internal/task", "internal/uuid", "internal/version",
+	"internal/vfs", "internal/extension", "internal/keystore", "internal/jaas", "internal/task", "internal/uuid", "internal/version",
 }
 
 // harnesses serve tests, so they may import anything and the product may not import them.
