@@ -19,6 +19,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/adopt"
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
@@ -44,6 +45,7 @@ type Broker struct {
 
 	// The parts, in the order in which they start. After a failed start the later ones are nil.
 	listeners    []wire.Listener
+	authorizer   *acl.Authorizer
 	httpAddr     string
 	console      *console.Server
 	retention    *retention.Manager
@@ -104,6 +106,10 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		}
 		b.listeners = append(b.listeners, wire.Listener{Name: listener.Name, Socket: socket})
 	}
+	var err error
+	if b.authorizer, err = acl.Open(b.settings.ACL, b.logger, b.metrics); err != nil {
+		return err
+	}
 	if options.HTTP != "" {
 		socket, err := listen(ctx, options.HTTP, "--http, which also takes off")
 		if err != nil {
@@ -120,7 +126,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
 	b.retention.Start(replicas, b.groups)
 	handler := api.New(api.Options{
-		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention,
+		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention, Authorizer: b.authorizer,
 		Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
@@ -229,5 +235,5 @@ func (b *Broker) stop() error {
 	if b.console != nil {
 		errs = append(errs, b.console.Close())
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, b.authorizer.Close())...)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/time/rate"
 
+	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
@@ -38,6 +39,8 @@ type Options struct {
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
 	Retention    *retention.Manager
+	// Authorizer is nil if every client may do everything.
+	Authorizer *acl.Authorizer
 	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
 	Settings *config.Broker
 	Logger   *slog.Logger
@@ -50,6 +53,7 @@ type Handler struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	retention    *retention.Manager
+	authorizer   *acl.Authorizer
 	settings     *config.Broker
 	logger       *slog.Logger
 	metrics      metrics
@@ -79,6 +83,7 @@ func New(options Options) *Handler {
 		groups:        options.Groups,
 		transactions:  options.Transactions,
 		retention:     options.Retention,
+		authorizer:    options.Authorizer,
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics:       newMetrics(options.Metrics),

@@ -39,6 +39,7 @@ type Broker struct {
 	OffsetsTopic, TransactionsTopic InternalTopic
 	Groups                          Groups
 	Transactions                    Transactions
+	ACL                             ACL
 
 	// Storage lacks only the logger and the metrics.
 	Storage logmanager.Options

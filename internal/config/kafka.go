@@ -35,7 +35,6 @@ var (
 // data. Ignoring one would leave the operator believing in a protection that is not there, so each
 // may have only a value that asks for none.
 var safeguards = []setting{
-	{name: "authorizer.class.name", kind: anyText.only("", "there are no ACLs, so every client could do everything")},
 	{name: "create.topic.policy.class.name", kind: noPlugin},
 	{name: "alter.config.policy.class.name", kind: noPlugin},
 	{name: "max.connections.per.ip.overrides", kind: noBans},

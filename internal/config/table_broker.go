@@ -15,6 +15,7 @@ var brokerTable = slices.Concat(
 	groupTable,
 	consumerGroupTable,
 	transactionTable,
+	aclTable,
 )
 
 var serverTable = []setting{

@@ -82,6 +82,7 @@ type Image struct {
 	backupTimes    BackupTimes
 	leases         map[string]int64
 	acls           *btree.BTreeG[ACL]
+	aclBytes       int
 	credentials    *btree.BTreeG[SetCredential]
 	quotas         *btree.BTreeG[SetQuotas]
 }

@@ -46,6 +46,9 @@ type Topic struct {
 	err     error
 }
 
+// NoTopic returns a topic all of whose partitions fail with err.
+func NoTopic(err error) Topic { return Topic{err: err} }
+
 // Topic looks a topic up by name, which it does not keep.
 func (m *Manager) Topic(name string) Topic {
 	image := m.served.Load()
