@@ -118,9 +118,9 @@ func (h *Handler) lookUp(key int16) *route {
 	return nil
 }
 
-// Route implements wire.Handler.
-func (h *Handler) Route(key, version int16) (wire.Route, error) {
-	r := h.lookUp(key)
+// Route implements wire.Session.
+func (s *session) Route(key, version int16) (wire.Route, error) {
+	r := s.handler.lookUp(key)
 	if r == nil {
 		return wire.Route{}, fmt.Errorf("%s requests (key %d) are not supported", kmsg.NameForKey(key), key)
 	}
@@ -138,9 +138,9 @@ func (h *Handler) Route(key, version int16) (wire.Route, error) {
 	}, nil
 }
 
-// Handle implements wire.Handler.
-func (h *Handler) Handle(ctx context.Context, request *wire.Request, reply *wire.Reply) error {
-	c := call{Handler: h, route: h.lookUp(request.Key), client: request.Client, version: request.Version, began: time.Now()}
+// Handle implements wire.Session.
+func (s *session) Handle(ctx context.Context, request *wire.Request, reply *wire.Reply) error {
+	c := call{Handler: s.handler, session: s, route: s.handler.lookUp(request.Key), client: request.Client, version: request.Version, began: time.Now()}
 	c.route.receivedBytes.Add(float64(len(request.Body)))
 	if err := c.route.serve(c, ctx, request.Body, reply); err != nil {
 		return fmt.Errorf("%s version %d: %w", c.route.name, c.version, err)
@@ -154,6 +154,7 @@ func (h *Handler) Handle(ctx context.Context, request *wire.Request, reply *wire
 // call is one request being answered.
 type call struct {
 	*Handler
+	session *session
 	route   *route
 	client  *wire.Client
 	version int16

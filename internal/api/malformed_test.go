@@ -49,13 +49,16 @@ func samples(c *conn, of topic) []kmsg.Request {
 
 // handle passes a body to the handler as package wire would, to a client that will not wait.
 func (s *server) handle(key, version int16, body []byte) ([]byte, error) {
-	if _, err := s.handler.Route(key, version); err != nil {
+	client := &wire.Client{Principal: wire.Anonymous}
+	session, refusal := s.handler.Connect(client)
+	must(s.t, refusal)
+	if _, err := session.Route(key, version); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	var reply wire.Reply
-	err := s.handler.Handle(ctx, &wire.Request{Key: key, Version: version, Body: body, Client: new(wire.Client)}, &reply)
+	err := session.Handle(ctx, &wire.Request{Key: key, Version: version, Body: body, Client: client}, &reply)
 	if err == nil && reply.Pending != nil {
 		err = reply.Pending.Finish(context.Background(), &reply)
 	}

@@ -3,11 +3,12 @@ package wire
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"net"
+	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -30,7 +31,9 @@ const (
 // connection reads one client's requests and has them answered.
 type connection struct {
 	server   *Server
-	raw      syscall.RawConn
+	session  Session
+	client   *Client
+	link     *link
 	reader   *reader
 	pipeline *pipeline
 	cancel   context.CancelFunc
@@ -38,10 +41,13 @@ type connection struct {
 
 	inBarrier   atomic.Bool
 	hangupTimer *time.Timer
+	signInTimer *time.Timer // nil unless the client is unauthenticated
+	// dropped is the reason given to drop.
+	dropped atomic.Pointer[error]
 }
 
 // serveConnection returns, with the reason, once every request that it began has been finished.
-func serveConnection(server *Server, socket *net.TCPConn, client *Client) error {
+func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, client *Client) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -54,21 +60,51 @@ func serveConnection(server *Server, socket *net.TCPConn, client *Client) error 
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Unix(0, 1)) })()
 	defer context.AfterFunc(server.patience, func() { _ = socket.Close() })()
 
-	c := &connection{
-		server:   server,
-		raw:      raw,
-		reader:   newReader(server, socket, raw),
-		pipeline: newPipeline(server, socket, raw, cancel),
-		cancel:   cancel,
-		request:  Request{Client: client},
+	c := &connection{server: server, client: client, link: &link{socket: socket, raw: raw}, cancel: cancel, request: Request{Client: client}}
+	if security != nil {
+		if client.Certificates, err = c.link.secure(ctx, server, security); err != nil {
+			return err
+		}
 	}
+	if c.session, err = server.handler.Connect(client); err != nil {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	c.reader, c.pipeline = newReader(server, c.link), newPipeline(server, c.link, cancel)
+	err = c.serve(ctx)
+	if reason := c.dropped.Load(); reason != nil {
+		return *reason
+	}
+	return err
+}
+
+func (c *connection) serve(ctx context.Context) (err error) {
 	c.hangupTimer = time.AfterFunc(hangupCheckInterval, c.checkHangup)
 	defer c.hangupTimer.Stop()
 	for err == nil {
+		c.timeSignIn(c.client.Unauthenticated)
 		err = cmp.Or(c.serveRequest(ctx), ctx.Err())
 	}
 	c.reader.release()
-	return cmp.Or(c.pipeline.close(), err)
+	err = cmp.Or(c.pipeline.close(), err)
+	c.timeSignIn(false)
+	return err
+}
+
+// drop ends the connection at once, whatever it is waiting for. Any goroutine may call it.
+func (c *connection) drop(reason error) {
+	c.dropped.CompareAndSwap(nil, &reason)
+	c.cancel()
+	c.link.sever()
+}
+
+func (c *connection) timeSignIn(awaited bool) {
+	switch {
+	case awaited && c.signInTimer == nil:
+		c.signInTimer = time.AfterFunc(c.server.options.AuthenticationTimeout, func() { c.drop(errNoSignIn) })
+	case !awaited && c.signInTimer != nil:
+		c.signInTimer.Stop()
+		c.signInTimer = nil
+	}
 }
 
 func (c *connection) serveRequest(ctx context.Context) error {
@@ -76,35 +112,70 @@ func (c *connection) serveRequest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	correlationID, err := parseHeader(frame[sizeBytes:], route, &c.request)
-	if err != nil {
-		return err
-	}
 	if !route.Overlaps {
 		if err := c.pipeline.drain(); err != nil {
 			return err
 		}
+	}
+	reply, err := c.handle(ctx, frame, route)
+	if err != nil {
+		return err
+	}
+	thenClose, throttle := reply.ThenClose, reply.Throttle
+	c.reader.consume(len(frame), c.client.Unauthenticated || throttle > 0)
+	c.pipeline.add(reply)
+	if route.Overlaps && thenClose == nil && throttle <= 0 {
+		return nil
+	}
+	if err := c.pipeline.drain(); err != nil {
+		return err
+	}
+	if thenClose != nil {
+		return fmt.Errorf("%w: %w", errRefused, thenClose)
+	}
+	if throttle > 0 {
+		c.pause(ctx, throttle)
+	}
+	return nil
+}
+
+func (c *connection) handle(ctx context.Context, frame []byte, route Route) (reply *Reply, err error) {
+	if c.client.RawFrames {
+		c.request.Key, c.request.Version, c.request.Body = RawKey, 0, frame[sizeBytes:]
+		reply = newRawReply()
+	} else {
+		correlationID, err := parseHeader(frame[sizeBytes:], route, &c.request)
+		if err != nil {
+			return nil, err
+		}
+		reply = newReply(correlationID, route.TaggedReplyHeader)
+	}
+	reply.requestBytes = len(frame)
+	if !route.Overlaps {
 		c.inBarrier.Store(true)
 		c.hangupTimer.Reset(hangupCheckInterval)
 	}
-	reply := newReply(correlationID, route.TaggedReplyHeader)
-	reply.requestBytes = len(frame)
-	err = c.server.handler.Handle(ctx, &c.request, reply)
+	err = c.session.Handle(ctx, &c.request, reply)
 	c.request.Body = nil
-	c.reader.consume(len(frame))
 	if !route.Overlaps {
 		c.inBarrier.Store(false)
 		c.hangupTimer.Stop()
 	}
 	if err != nil {
 		reply.release()
-		return fmt.Errorf("%w: %w", errRefused, err)
+		return nil, fmt.Errorf("%w: %w", errRefused, err)
 	}
-	c.pipeline.add(reply)
-	if !route.Overlaps {
-		return c.pipeline.drain()
+	return reply, nil
+}
+
+// pause does not end when the client hangs up: requests with acks=0 may still be waiting to be read.
+func (c *connection) pause(ctx context.Context, duration time.Duration) {
+	timer := time.NewTimer(duration)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
 	}
-	return nil
 }
 
 // readFrame returns the next frame, size included, without consuming it.
@@ -114,27 +185,61 @@ func (c *connection) readFrame(ctx context.Context) ([]byte, Route, error) {
 		return nil, Route{}, err
 	}
 	size := int(int32(binary.BigEndian.Uint32(prefix)))
-	if size < minRequestBytes {
-		return nil, Route{}, fmt.Errorf("%w: its size is given as %d bytes", errMalformed, size)
+	if err := c.checkSize(size); err != nil {
+		return nil, Route{}, explainForeign(prefix, c.link.tls != nil, err)
 	}
-	if limit := c.server.options.MaxRequestBytes; size > limit {
-		return nil, Route{}, fmt.Errorf("%w: %d bytes, and socket.request.max.bytes is %d (TLS or HTTP sent to this port looks like this)",
-			errTooLarge, size, limit)
-	}
-	if prefix, err = c.peek(ctx, prefixBytes); err != nil {
-		return nil, Route{}, err
-	}
-	key, version := int16(binary.BigEndian.Uint16(prefix[4:])), int16(binary.BigEndian.Uint16(prefix[6:]))
-	route, err := c.server.handler.Route(key, version)
-	if err != nil {
-		return nil, Route{}, fmt.Errorf("%w: %w", errRefused, err)
-	}
-	if size > route.MaxBytes {
-		return nil, Route{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d",
-			errTooLarge, size, kmsg.NameForKey(key), route.MaxBytes)
+	var route Route
+	if !c.client.RawFrames {
+		if route, err = c.route(ctx, size); err != nil {
+			return nil, Route{}, err
+		}
 	}
 	frame, err := c.peek(ctx, sizeBytes+size)
 	return frame, route, err
+}
+
+func (c *connection) checkSize(size int) error {
+	switch options := &c.server.options; {
+	case size < 0 || size < minRequestBytes && !c.client.RawFrames:
+		return fmt.Errorf("%w: its size is given as %d bytes", errMalformed, size)
+	case size > options.MaxRequestBytes:
+		return fmt.Errorf("%w: %d bytes, and socket.request.max.bytes is %d", errTooLarge, size, options.MaxRequestBytes)
+	case size > options.MaxUnauthenticatedBytes && (c.client.Unauthenticated || c.client.RawFrames):
+		return fmt.Errorf("%w: %d bytes before authentication, and sasl.server.max.receive.size is %d",
+			errTooLarge, size, options.MaxUnauthenticatedBytes)
+	}
+	return nil
+}
+
+// explainForeign improves on err if the bytes that were taken for a size begin another protocol.
+func explainForeign(prefix []byte, secure bool, err error) error {
+	switch start := string(prefix); {
+	case strings.HasPrefix(start, tlsHandshakeStart) && !secure:
+		return fmt.Errorf("%w: the client speaks TLS and this listener does not; check the client's security.protocol", errWrongProtocol)
+	case start == "GET " || start == "HEAD" || start == "POST":
+		return fmt.Errorf("%w: the client speaks HTTP, and this port is for Kafka clients", errWrongProtocol)
+	}
+	return err
+}
+
+func (c *connection) route(ctx context.Context, size int) (Route, error) {
+	prefix, err := c.peek(ctx, prefixBytes)
+	if err != nil {
+		return Route{}, err
+	}
+	key, version := int16(binary.BigEndian.Uint16(prefix[4:])), int16(binary.BigEndian.Uint16(prefix[6:]))
+	if key < 0 {
+		return Route{}, fmt.Errorf("%w: its key is %d", errMalformed, key)
+	}
+	route, err := c.session.Route(key, version)
+	if err != nil {
+		return Route{}, fmt.Errorf("%w: %w", errRefused, err)
+	}
+	if size > route.MaxBytes {
+		return Route{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d",
+			errTooLarge, size, kmsg.NameForKey(key), route.MaxBytes)
+	}
+	return route, nil
 }
 
 // peek sends replies on their way only when it has to go to the socket. So requests that arrived
@@ -177,7 +282,7 @@ func (c *connection) checkHangup() {
 		return
 	}
 	hungUp := false
-	err := c.raw.Control(func(fd uintptr) {
+	err := c.link.raw.Control(func(fd uintptr) {
 		polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN | pollHangup}}
 		_, err := unix.Poll(polled, 0)
 		hungUp = err == nil && polled[0].Revents&(pollHangup|unix.POLLERR) != 0

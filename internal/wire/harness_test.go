@@ -30,6 +30,8 @@ const (
 
 type handlerFunc func(ctx context.Context, request *Request, reply *Reply) error
 
+func (f handlerFunc) Connect(*Client) (Session, error) { return f, nil }
+
 func (handlerFunc) Route(key, version int16) (Route, error) {
 	route := Route{MaxBytes: 1 << 30, Overlaps: key == overlappingKey, TaggedRequestHeader: version == 1, TaggedReplyHeader: version == 1}
 	switch key {

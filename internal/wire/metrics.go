@@ -15,15 +15,18 @@ type dropError struct{ label, text string }
 func (e *dropError) Error() string { return e.text }
 
 var (
-	errIdle       error = &dropError{"idle", "no request within connections.max.idle.ms"}
-	errStalled    error = &dropError{"stalled", "the client stopped in the middle of a request"}
-	errSlowReader error = &dropError{"slow_reader", "the client is not reading its replies"}
-	errMalformed  error = &dropError{"malformed", "malformed request"}
-	errTooLarge   error = &dropError{"too_large", "request too large"}
-	errRefused    error = &dropError{"refused", "request refused"}
-	errNoMemory   error = &dropError{"no_memory", "no room for the request within queued.max.request.bytes"}
-	errShortSend  error = &dropError{"short_send", "a file could not be sent in full"}
-	errTooMany    error = &dropError{"too_many", "too many connections"}
+	errIdle          error = &dropError{"idle", "no request within connections.max.idle.ms"}
+	errStalled       error = &dropError{"stalled", "the client stopped in the middle of a request"}
+	errSlowReader    error = &dropError{"slow_reader", "the client is not reading its replies"}
+	errMalformed     error = &dropError{"malformed", "malformed request"}
+	errTooLarge      error = &dropError{"too_large", "request too large"}
+	errRefused       error = &dropError{"refused", "request refused"}
+	errNoMemory      error = &dropError{"no_memory", "no room for the request within queued.max.request.bytes"}
+	errShortSend     error = &dropError{"short_send", "a file could not be sent in full"}
+	errWrongProtocol error = &dropError{"wrong_protocol", "wrong protocol"}
+	errHandshake     error = &dropError{"tls", "the TLS handshake failed"}
+	errNoSignIn      error = &dropError{"unauthenticated", "the client did not authenticate in time"}
+	errTooMany       error = &dropError{"too_many", "too many connections"}
 )
 
 // isHangup reports whether err only says that the client has gone.

@@ -20,8 +20,7 @@ const (
 // output puts finished replies on a socket in as few system calls as it can: one for each run of bytes
 // and small ranges, and one for each large range.
 type output struct {
-	socket net.Conn
-	raw    syscall.RawConn
+	link   *link
 	server *Server
 
 	pieces    [][]byte // none is empty
@@ -44,13 +43,13 @@ func (o *output) write(replies []*Reply) error {
 	if frameBytes == 0 {
 		return nil
 	}
-	if err := o.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
+	if err := o.link.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
 		return err
 	}
 	defer o.releaseStaging()
 	if ranges > 1 { // Around a single range, a cork costs more than the packets that it saves.
-		cork(o.raw, true)
-		defer cork(o.raw, false)
+		cork(o.link.raw, true)
+		defer cork(o.link.raw, false)
 	}
 	for _, reply := range replies {
 		if err := o.add(reply); err != nil {
@@ -109,7 +108,7 @@ func (o *output) send(source Range) error {
 	if err := o.flush(); err != nil {
 		return err
 	}
-	n, err := source.WriteTo(o.socket)
+	n, err := source.WriteTo(o.link.writer())
 	return checkWhole(source, n, err)
 }
 
@@ -118,7 +117,12 @@ func (o *output) flush() error {
 		o.tryWriteFunc = o.tryWrite
 	}
 	o.unwritten, o.writeErr = o.pieces, nil
-	err := o.raw.Write(o.tryWriteFunc)
+	var err error
+	if o.link.tls != nil {
+		_, err = (*net.Buffers)(&o.unwritten).WriteTo(o.link.tls)
+	} else {
+		err = o.link.raw.Write(o.tryWriteFunc)
+	}
 	err = cmp.Or(err, o.writeErr)
 	clear(o.pieces)
 	o.pieces, o.stagedBytes = o.pieces[:0], 0

@@ -3,10 +3,8 @@ package wire
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
-	"syscall"
 )
 
 // A connection stops reading while this many requests, or requests of this size together, are
@@ -40,8 +38,8 @@ type pipeline struct {
 	output output
 }
 
-func newPipeline(server *Server, socket net.Conn, raw syscall.RawConn, abort func()) *pipeline {
-	p := &pipeline{server: server, abort: abort, output: output{socket: socket, raw: raw, server: server}}
+func newPipeline(server *Server, link *link, abort func()) *pipeline {
+	p := &pipeline{server: server, abort: abort, output: output{link: link, server: server}}
 	p.work.L, p.room.L = &p.mu, &p.mu
 	return p
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"os"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,8 +21,7 @@ const shrinkAfterFrames = 16
 // reader buffers a connection's input. It holds no buffer while it waits between requests, and its
 // buffer grows with the bytes that have arrived, never with the size that a client announces.
 type reader struct {
-	socket  net.Conn
-	raw     syscall.RawConn
+	link    *link
 	server  *Server
 	account account
 
@@ -42,8 +39,8 @@ type reader struct {
 	tryReadFunc func(fd uintptr) bool
 }
 
-func newReader(server *Server, socket net.Conn, raw syscall.RawConn) *reader {
-	r := &reader{socket: socket, raw: raw, server: server, nextSize: minBufferBytes}
+func newReader(server *Server, link *link) *reader {
+	r := &reader{link: link, server: server, nextSize: minBufferBytes}
 	r.account.budget = &server.budget
 	r.tryReadFunc = r.tryRead
 	return r
@@ -64,12 +61,15 @@ func (r *reader) peek(ctx context.Context, n int) ([]byte, error) {
 	return r.buffer.bytes[r.start : r.start+n : r.start+n], nil
 }
 
-// consume drops a frame of n bytes.
-func (r *reader) consume(n int) {
+// consume drops a frame of n bytes. With frugal, the next buffer is of the smallest size.
+func (r *reader) consume(n int, frugal bool) {
 	r.start += n
 	size := bufferSize(min(max(n+prefixBytes, min(8*n, readAheadBytes)), maxPooledBufferBytes))
 	if r.smallerFrames++; size >= r.nextSize || r.smallerFrames >= shrinkAfterFrames {
 		r.nextSize, r.smallerFrames = size, 0
+	}
+	if frugal {
+		r.nextSize = minBufferBytes
 	}
 	switch {
 	case r.buffered() == 0:
@@ -139,7 +139,7 @@ func (r *reader) read(ctx context.Context, n int) error {
 	if timeout > 0 {
 		deadline = time.Now().Add(timeout)
 	}
-	if err := r.socket.SetReadDeadline(deadline); err != nil {
+	if err := r.link.socket.SetReadDeadline(deadline); err != nil {
 		return err
 	}
 	// The end of ctx expires the deadline, which the line above may just have undone.
@@ -147,7 +147,7 @@ func (r *reader) read(ctx context.Context, n int) error {
 		return err
 	}
 	r.wanted = n
-	err := r.raw.Read(r.tryReadFunc)
+	err := r.link.raw.Read(r.tryReadFunc)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return ctx.Err()
@@ -171,7 +171,7 @@ func (r *reader) tryRead(fd uintptr) bool {
 		r.acquire()
 	}
 	limit := min(len(r.buffer.bytes), max(r.wanted+prefixBytes, readAheadBytes))
-	r.readBytes, r.readErr = readSocket(fd, r.buffer.bytes[r.end:limit])
+	r.readBytes, r.readErr = r.link.read(fd, r.buffer.bytes[r.end:limit])
 	if !errors.Is(r.readErr, unix.EAGAIN) {
 		return true
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"sync"
+	"time"
 )
 
 const (
@@ -23,6 +24,11 @@ type Reply struct {
 	Pending Pending
 	// Omit means that nothing is written, as for a Produce with acks=0. Pending still runs.
 	Omit bool
+	// ThenClose, if Handle sets it, closes the connection for that reason once the reply is written.
+	ThenClose error
+	// Throttle, if Handle sets it, is how long the connection goes unread once the reply is written
+	// or omitted (KIP-219).
+	Throttle time.Duration
 
 	splices      []splice
 	requestBytes int
@@ -76,6 +82,13 @@ func newReply(correlationID int32, tagged bool) *Reply {
 	if tagged {
 		r.Bytes = append(r.Bytes, 0)
 	}
+	return r
+}
+
+// newRawReply returns a reply with no header.
+func newRawReply() *Reply {
+	r := newReply(0, false)
+	r.Bytes = r.Bytes[:sizeBytes]
 	return r
 }
 

@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,6 +23,8 @@ const acceptRetryDelay = 100 * time.Millisecond
 type Options struct {
 	// MaxRequestBytes is socket.request.max.bytes. The default is 100 MiB.
 	MaxRequestBytes int
+	// MaxUnauthenticatedBytes is sasl.server.max.receive.size. The default is 512 KiB.
+	MaxUnauthenticatedBytes int
 	// MemoryBytes is queued.max.request.bytes: the read buffers of all connections together. The
 	// default, for negative values too, is 256 MiB.
 	MemoryBytes int64
@@ -31,6 +34,8 @@ type Options struct {
 	MaxConnectionsPerIP int
 	// IdleTimeout is connections.max.idle.ms. The default is 10 minutes; negative means none.
 	IdleTimeout time.Duration
+	// AuthenticationTimeout bounds a TLS handshake, and then a sign-in. The default is 10 seconds.
+	AuthenticationTimeout time.Duration
 	// StallTimeout bounds a pause in the middle of a request. The default is 30 seconds.
 	StallTimeout time.Duration
 	// WriteTimeout bounds the writing of a reply. The default is 2 minutes.
@@ -48,6 +53,8 @@ func (o Options) withDefaults() Options {
 	o.MaxConnections = cmp.Or(o.MaxConnections, 100_000)
 	o.MaxConnectionsPerIP = cmp.Or(o.MaxConnectionsPerIP, o.MaxConnections)
 	o.IdleTimeout = cmp.Or(o.IdleTimeout, 10*time.Minute)
+	o.MaxUnauthenticatedBytes = cmp.Or(o.MaxUnauthenticatedBytes, 512<<10)
+	o.AuthenticationTimeout = cmp.Or(o.AuthenticationTimeout, 10*time.Second)
 	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, 2*time.Minute)
 	o.CloseTimeout = cmp.Or(o.CloseTimeout, 5*time.Second)
@@ -59,6 +66,8 @@ func (o Options) withDefaults() Options {
 type Listener struct {
 	Name   string
 	Socket *net.TCPListener
+	// TLS is nil for plaintext.
+	TLS *tls.Config
 }
 
 // Server accepts connections and serves them.
@@ -131,7 +140,7 @@ func (s *Server) accept(listener Listener) {
 			continue
 		}
 		s.goroutines.Go(func() {
-			err := serveConnection(s, socket, client)
+			err := serveConnection(s, socket, listener.TLS, client)
 			s.forget(client.Remote.Addr())
 			s.hangUp(socket, client, err)
 		})

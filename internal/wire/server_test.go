@@ -64,7 +64,7 @@ func TestBadRequestClosesOnlyItsConnection(t *testing.T) {
 		"no room for header":  {[]byte{0, 0, 0, 9}, "malformed"},
 		"client id too long":  {[]byte("\x00\x00\x00\x0a\x00\x01\x00\x00\x00\x00\x00\x01\x00\x09"), "malformed"},
 		"tags too many":       {[]byte("\x00\x00\x00\x0f\x00\x01\x00\x01\x00\x00\x00\x01\xff\xff\xff\xff\xff\xff\x0f"), "malformed"},
-		"HTTP":                {[]byte("GET / HTTP/1.1\r\n\r\n"), "too_large"},
+		"HTTP":                {[]byte("GET / HTTP/1.1\r\n\r\n"), "wrong_protocol"},
 		"over the type's cap": {frame(cappedKey, 1, make([]byte, cappedBytes))[:prefixBytes], "too_large"},
 		"unknown key":         {frame(77, 1, nil), "refused"},
 	} {

@@ -1,4 +1,4 @@
-// Package wire carries Kafka requests and replies over TCP. It knows frames and headers; what a
+// Package wire carries Kafka requests and replies over TCP or TLS. It knows frames and headers; what a
 // request means is the business of a Handler.
 //
 // Each connection has one goroutine that reads requests and hands them to the Handler, in order and
@@ -10,11 +10,18 @@ package wire
 
 import (
 	"context"
+	"crypto/x509"
 	"net/netip"
 )
 
-// Handler answers requests. It is called from many connections at once.
+// Handler is called from many connections at once.
 type Handler interface {
+	// Connect is called once for each connection, after any TLS handshake. An error closes it.
+	Connect(client *Client) (Session, error)
+}
+
+// Session answers the requests of one connection. Its methods are called from one goroutine.
+type Session interface {
 	// Route is called as soon as a request's key and version have arrived, before room is made for
 	// the rest. An error closes the connection.
 	Route(key, version int16) (Route, error)
@@ -37,6 +44,9 @@ type Route struct {
 	TaggedRequestHeader, TaggedReplyHeader bool
 }
 
+// RawKey is the Key of a frame that has no header. See Client.RawFrames. Route is not asked about it.
+const RawKey = -1
+
 // Request is one request, without its framing.
 type Request struct {
 	Key, Version int16
@@ -53,6 +63,14 @@ type Client struct {
 	// Listener is the name of the listener that accepted the connection.
 	Listener      string
 	Local, Remote netip.AddrPort
+	// Certificates is the verified chain of a TLS client, its own first, or nil if it showed none.
+	Certificates []*x509.Certificate
+	// Unauthenticated is set and cleared by Connect and Handle. While it is set, requests are small
+	// and the connection has Options.AuthenticationTimeout to live.
+	Unauthenticated bool
+	// RawFrames is set and cleared by Handle. While it is set, requests and replies are a size and
+	// a body with no header, as SASL tokens are after SaslHandshake version 0.
+	RawFrames bool
 	// Principal is who the client has shown itself to be, such as User:alice. Only Handle may use it.
 	Principal string
 	// ID is the client id of the request being handled, so only Handle may read it.
