@@ -122,6 +122,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	if err != nil {
 		return explainStorage(err)
 	}
+	b.authorizer.Warn(replicas.Image(), b.logger)
 	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
 	b.retention.Start(replicas, b.groups)

@@ -73,6 +73,16 @@ func (a *Authorizer) Close() error {
 	return a.audit.close()
 }
 
+// Warn logs ACLs that are not enforced, and an authorizer that nobody can get past.
+func (a *Authorizer) Warn(image *metadata.Image, logger *slog.Logger) {
+	switch count := image.ACLCount(); {
+	case a == nil && count > 0:
+		logger.Warn("ACLs are stored but not enforced, so every client may do everything; set authorizer.class.name", "acls", count)
+	case a != nil && count == 0 && len(a.superUsers) == 0 && !a.allowIfNoACL:
+		logger.Warn("there are no ACLs and nobody may create one, so every client is refused; set super.users")
+	}
+}
+
 // Check is Allows for something that the caller has asked for by the named request: a refusal is audited.
 func (a *Authorizer) Check(image *metadata.Image, caller Caller, request string, action Action) bool {
 	if a.Allows(image, caller, action) {
@@ -169,7 +179,7 @@ func (s *search) pattern(patternType kmsg.ACLResourcePatternType, name string) {
 	const few = 16
 	first, seen := metadata.ACL{ResourceType: s.kind, PatternType: patternType, Name: name}, 0
 	s.image.VisitACLs(first, func(acl metadata.ACL) bool {
-		if !samePattern(&acl, &first) {
+		if !acl.SamePattern(first) {
 			return false
 		}
 		s.guarded, seen = true, seen+1
@@ -181,17 +191,13 @@ func (s *search) pattern(patternType kmsg.ACLResourcePatternType, name string) {
 	}
 	for _, first.Principal = range [...]string{s.caller.Principal, everyone} {
 		s.image.VisitACLs(first, func(acl metadata.ACL) bool {
-			more := samePattern(&acl, &first) && acl.Principal == first.Principal
+			more := acl.SamePattern(first) && acl.Principal == first.Principal
 			if more {
 				s.consider(&acl)
 			}
 			return more
 		})
 	}
-}
-
-func samePattern(a, b *metadata.ACL) bool {
-	return a.ResourceType == b.ResourceType && a.PatternType == b.PatternType && a.Name == b.Name
 }
 
 func (s *search) consider(acl *metadata.ACL) {

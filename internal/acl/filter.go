@@ -35,12 +35,15 @@ func (f Filter) Find(image *metadata.Image) (found []metadata.ACL, _ error) {
 	onePattern := f.ResourceType != kmsg.ACLResourceTypeAny && f.Name != nil && (f.PatternType == literal || f.PatternType == prefixed)
 	if onePattern {
 		first = metadata.ACL{ResourceType: f.ResourceType, PatternType: f.PatternType, Name: *f.Name}
+		if f.Principal != nil {
+			first.Principal = *f.Principal
+		}
 	}
 	image.VisitACLs(first, func(acl metadata.ACL) bool {
 		if f.matches(&acl) {
 			found = append(found, acl)
 		}
-		return !onePattern || samePattern(&acl, &first)
+		return !onePattern || acl.SamePattern(first) && (f.Principal == nil || *f.Principal == acl.Principal)
 	})
 	return found, nil
 }

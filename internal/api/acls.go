@@ -1,39 +1,130 @@
 // DescribeAcls, CreateAcls and DeleteAcls, versions 1 to 3.
 //
-// There is no access control. They are served so that tools hear it as they would from a Kafka
-// without an authorizer.
+// A change is durable and in effect before the answer leaves. An ACL or a filter with an unknown value gets
+// an error of its own, where Kafka fails the whole request.
 
 package api
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/acl"
+	"github.com/cordwood/cordwood/internal/metadata"
 )
 
-var errNoAuthorizer = fmt.Errorf("%w: this broker has no authorizer", kerr.SecurityDisabled)
+// maxACLDeletions bounds, as in Kafka, the ACLs that one request deletes. It bounds its filters too.
+const maxACLDeletions = 10_000
 
-func (c call) describeACLs(*kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
+var (
+	errNoAuthorizer     = fmt.Errorf("%w: this broker has no authorizer; set authorizer.class.name", kerr.SecurityDisabled)
+	errClusterName      = fmt.Errorf("%w: the cluster's name in an ACL is %s", kerr.InvalidRequest, acl.Cluster)
+	errTooManyDeletions = fmt.Errorf("%w: one request may delete %d ACLs, with as many filters", kerr.InvalidRequest, maxACLDeletions)
+)
+
+func (c call) needOnACLs(op kmsg.ACLOperation) error {
+	if c.authorizer == nil {
+		return errNoAuthorizer
+	}
+	return c.needOnCluster(op)
+}
+
+func (c call) describeACLs(request *kmsg.DescribeACLsRequest) *kmsg.DescribeACLsResponse {
+	var found []metadata.ACL
+	err := c.needOnACLs(opDescribe)
+	if err == nil {
+		found, err = acl.Filter{
+			ResourceType: request.ResourceType, Name: request.ResourceName, PatternType: request.ResourcePatternType,
+			Principal: request.Principal, Host: request.Host, Operation: request.Operation, Permission: request.PermissionType,
+		}.Find(c.replicas.Image())
+	}
 	response := kmsg.NewPtrDescribeACLsResponse()
-	response.ErrorCode, response.ErrorMessage = c.failure(errNoAuthorizer)
+	response.ErrorCode, response.ErrorMessage = c.failure(err)
+	for i, a := range found {
+		if i == 0 || !a.SamePattern(found[i-1]) {
+			response.Resources = append(response.Resources,
+				kmsg.DescribeACLsResponseResource{ResourceType: a.ResourceType, ResourceName: a.Name, ResourcePatternType: a.PatternType})
+		}
+		resource := &response.Resources[len(response.Resources)-1]
+		resource.ACLs = append(resource.ACLs,
+			kmsg.DescribeACLsResponseResourceACL{Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission})
+	}
 	return response
 }
 
 func (c call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsResponse {
+	refusal, errs := c.needOnACLs(opAlter), make([]error, len(request.Creations))
+	var edits []metadata.Edit
+	for i, asked := range request.Creations {
+		a := metadata.ACL{
+			ResourceType: asked.ResourceType, Name: asked.ResourceName, PatternType: asked.ResourcePatternType,
+			Principal: asked.Principal, Host: asked.Host, Operation: asked.Operation, Permission: asked.PermissionType,
+		}
+		switch errs[i] = cmp.Or(refusal, a.Check()); {
+		case errs[i] != nil:
+		case a.ResourceType == onCluster && a.Name != acl.Cluster:
+			errs[i] = errClusterName
+		default:
+			edits = append(edits, metadata.CreateACL(a))
+		}
+	}
+	commitErr := c.commitACLs("created ACLs", edits)
 	response := kmsg.NewPtrCreateACLsResponse()
-	code, message := c.failure(errNoAuthorizer)
-	for range request.Creations {
+	for _, err := range errs {
+		code, message := c.failure(cmp.Or(err, commitErr))
 		response.Results = append(response.Results, kmsg.CreateACLsResponseResult{ErrorCode: code, ErrorMessage: message})
 	}
 	return response
 }
 
 func (c call) deleteACLs(request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
+	image, refusal := c.replicas.Image(), c.needOnACLs(opAlter)
+	if refusal == nil && len(request.Filters) > maxACLDeletions {
+		refusal = errTooManyDeletions
+	}
+	found, errs := make([][]metadata.ACL, len(request.Filters)), make([]error, len(request.Filters))
+	var edits []metadata.Edit
+	for i, asked := range request.Filters {
+		if errs[i] = refusal; refusal == nil {
+			found[i], errs[i] = acl.Filter{
+				ResourceType: asked.ResourceType, Name: asked.ResourceName, PatternType: asked.ResourcePatternType,
+				Principal: asked.Principal, Host: asked.Host, Operation: asked.Operation, Permission: asked.PermissionType,
+			}.Find(image)
+		}
+		if len(edits)+len(found[i]) > maxACLDeletions {
+			found[i], errs[i], refusal = nil, errTooManyDeletions, errTooManyDeletions
+		}
+		for _, a := range found[i] {
+			edits = append(edits, metadata.DeleteACL(a))
+		}
+	}
+	commitErr := c.commitACLs("deleted ACLs", edits)
 	response := kmsg.NewPtrDeleteACLsResponse()
-	code, message := c.failure(errNoAuthorizer)
-	for range request.Filters {
-		response.Results = append(response.Results, kmsg.DeleteACLsResponseResult{ErrorCode: code, ErrorMessage: message})
+	for i, err := range errs {
+		var result kmsg.DeleteACLsResponseResult
+		if result.ErrorCode, result.ErrorMessage = c.failure(cmp.Or(err, commitErr)); result.ErrorCode == 0 {
+			for _, a := range found[i] {
+				result.MatchingACLs = append(result.MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
+					ResourceType: a.ResourceType, ResourceName: a.Name, ResourcePatternType: a.PatternType,
+					Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.Permission,
+				})
+			}
+		}
+		response.Results = append(response.Results, result)
 	}
 	return response
+}
+
+func (c call) commitACLs(outcome string, edits []metadata.Edit) error {
+	if len(edits) == 0 {
+		return nil
+	}
+	_, err := c.replicas.Commit(edits...)
+	if err == nil {
+		c.logger.Info(outcome, "count", len(edits), "principal", c.client.Principal, "client", c.client.Remote)
+	}
+	return err
 }

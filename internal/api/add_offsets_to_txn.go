@@ -13,6 +13,9 @@ import (
 )
 
 func (c call) addOffsetsToTxn(ctx context.Context, request *kmsg.AddOffsetsToTxnRequest) *kmsg.AddOffsetsToTxnResponse {
+	if err := c.needToCommitInTransaction(request.TransactionalID, request.Group); err != nil {
+		return &kmsg.AddOffsetsToTxnResponse{ErrorCode: c.code(err)}
+	}
 	index, err := c.groups.Partition(request.Group)
 	if err == nil {
 		caller := txn.Caller{TransactionalID: request.TransactionalID, Producer: txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}}

@@ -18,10 +18,12 @@ const addPartitionsBrokerVersion = 4
 
 func (c call) addPartitionsToTxn(ctx context.Context, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()
-	for _, transaction := range request.Transactions {
-		response.Transactions = append(response.Transactions, c.addToTransaction(ctx, transaction))
-	}
 	if c.version >= addPartitionsBrokerVersion {
+		if response.ErrorCode = c.code(c.needOnCluster(opClusterAction)); response.ErrorCode == 0 {
+			for _, transaction := range request.Transactions {
+				response.Transactions = append(response.Transactions, c.addToTransaction(ctx, transaction))
+			}
+		}
 		return response
 	}
 	transaction := kmsg.AddPartitionsToTxnRequestTransaction{
@@ -62,10 +64,15 @@ func (c call) addToTransaction(ctx context.Context, asked kmsg.AddPartitionsToTx
 
 // addOrVerify returns the errors of particular partitions, and the error of all the others.
 func (c call) addOrVerify(ctx context.Context, asked kmsg.AddPartitionsToTxnRequestTransaction, partitions []txn.Partition) (map[txn.Partition]error, error) {
+	fromProducer := c.version < addPartitionsBrokerVersion
+	if fromProducer && !c.may(opWrite, onTransactionalID, asked.TransactionalID) {
+		return nil, kerr.TransactionalIDAuthorizationFailed
+	}
 	refusals, image := map[txn.Partition]error{}, c.replicas.Image()
 	for _, partition := range partitions {
 		switch topic, exists := image.Topic(partition.Topic); {
-		case replica.IsInternal(partition.Topic) && (c.version < addPartitionsBrokerVersion || partition.Topic != replica.OffsetsTopic):
+		case replica.IsInternal(partition.Topic) && (fromProducer || partition.Topic != replica.OffsetsTopic),
+			fromProducer && !c.may(opWrite, onTopic, partition.Topic):
 			refusals[partition] = kerr.TopicAuthorizationFailed
 		case !exists || partition.Index < 0 || partition.Index >= topic.PartitionCount:
 			refusals[partition] = kerr.UnknownTopicOrPartition

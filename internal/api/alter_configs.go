@@ -51,6 +51,8 @@ func (c call) alterSettings(resources []resourceChanges, alteration replica.Alte
 		alteration.Changes = resource.changes
 		if alteration.Scope, errs[i] = c.scope(resource.kind, resource.name); repeated[resource.resourceKey] {
 			errs[i] = errRepeated
+		} else if refusal := c.needOnSettings(opAlterConfigs, resource.kind, resource.name); refusal != nil {
+			errs[i] = refusal
 		} else if resource.resourceKey == (resourceKey{kind: kmsg.ConfigResourceTypeTopic}) {
 			errs[i] = errNoDefaults
 		}

@@ -6,6 +6,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,14 +20,15 @@ var errOtherBrokers = fmt.Errorf("%w: a partition can be assigned only to this b
 	kerr.InvalidReplicaAssignment)
 
 func (c call) alterPartitionReassignments(request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
-	image := c.replicas.Image()
+	image, refusal := c.replicas.Image(), c.needOnCluster(opAlter)
 	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
 	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
+	response.ErrorCode, response.ErrorMessage = c.failure(refusal)
 	for _, entry := range request.Topics {
 		answers := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: entry.Topic}
 		for _, asked := range entry.Partitions {
 			answer := kmsg.AlterPartitionAssignmentsResponseTopicPartition{Partition: asked.Partition}
-			answer.ErrorCode, answer.ErrorMessage = c.failure(checkReassignment(image, entry.Topic, asked))
+			answer.ErrorCode, answer.ErrorMessage = c.failure(cmp.Or(refusal, checkReassignment(image, entry.Topic, asked)))
 			answers.Partitions = append(answers.Partitions, answer)
 		}
 		response.Topics = append(response.Topics, answers)

@@ -5,11 +5,15 @@
 
 package api
 
-import "github.com/twmb/franz-go/pkg/kmsg"
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/replica"
+)
 
 func (c call) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest) *kmsg.AlterReplicaLogDirsResponse {
 	response := kmsg.NewPtrAlterReplicaLogDirsResponse()
-	positions := map[string]int{}
+	positions, refusal := map[string]int{}, c.needOnCluster(opAlter)
 	for _, dir := range request.Dirs {
 		for _, entry := range dir.Topics {
 			if _, listed := positions[entry.Topic]; !listed {
@@ -17,6 +21,9 @@ func (c call) alterReplicaLogDirs(request *kmsg.AlterReplicaLogDirsRequest) *kms
 				response.Topics = append(response.Topics, kmsg.AlterReplicaLogDirsResponseTopic{Topic: entry.Topic})
 			}
 			topic, answers := c.replicas.Topic(entry.Topic), &response.Topics[positions[entry.Topic]]
+			if refusal != nil {
+				topic = replica.NoTopic(refusal)
+			}
 			for _, index := range entry.Partitions {
 				answers.Partitions = append(answers.Partitions, kmsg.AlterReplicaLogDirsResponseTopicPartition{
 					Partition: index, ErrorCode: c.code(topic.Move(index, dir.Dir)),

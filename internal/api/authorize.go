@@ -3,12 +3,15 @@
 package api
 
 import (
+	"errors"
+	"fmt"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/acl"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 )
 
@@ -84,12 +87,45 @@ func (c call) topicFor(op kmsg.ACLOperation, name string) replica.Topic {
 	return c.replicas.Topic(name)
 }
 
-// needOnTopicID passes an id that no topic has, which the request then fails to find.
-func (c call) needOnTopicID(op kmsg.ACLOperation, id [16]byte) error {
-	if topic, exists := c.replicas.Image().TopicByID(id); exists {
-		return c.need(op, onTopic, topic.Name)
+// needOnTopicID fails for an id that no topic has, since one could have it by the time that it is used.
+func (c call) needOnTopicID(op kmsg.ACLOperation, id metadata.TopicID) error {
+	if c.authorizer == nil {
+		return nil
+	}
+	topic, exists := c.replicas.Image().TopicByID(id)
+	if !exists {
+		return kerr.UnknownTopicID
+	}
+	return c.need(op, onTopic, topic.Name)
+}
+
+// needOnTopic is for a request that names topics by id from some version on.
+func (c call) needOnTopic(op kmsg.ACLOperation, byID bool, name string, id metadata.TopicID) error {
+	if byID {
+		return c.needOnTopicID(op, id)
+	}
+	return c.need(op, onTopic, name)
+}
+
+// needOnSettings passes an unknown type of resource, which has no settings.
+func (c call) needOnSettings(op kmsg.ACLOperation, kind kmsg.ConfigResourceType, name string) error {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return c.need(op, onTopic, name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.need(op, onGroup, name)
+	case kmsg.ConfigResourceTypeBroker, kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		return c.needOnCluster(op)
 	}
 	return nil
+}
+
+// discreet keeps the refusal of a new topic's name from naming a topic that the caller may not describe.
+func (c call) discreet(err error) error {
+	if collision, found := errors.AsType[*metadata.CollisionError](err); found && !c.holds(opDescribe, onTopic, collision.Existing) {
+		return fmt.Errorf("%w: %q collides with another topic, because '.' and '_' count as the same", kerr.InvalidTopicException, collision.Name)
+	}
+	return err
 }
 
 // operations returns the bit field of all that the caller may do to a resource.

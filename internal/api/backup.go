@@ -1,6 +1,7 @@
 // BackupCut, BackupRead and PauseCompaction, three of Cordwood's own requests. The first two show every
 // setting and every byte, aborted and deleted records and the coordinators' state included, so they need
-// CLUSTER_ACTION on the cluster, as a follower's fetch does. The third needs ALTER on the cluster.
+// CLUSTER_ACTION on the cluster, as a follower's fetch does. The third needs the same, so that a backup job
+// has no use for a right that can change ACLs.
 
 package api
 
@@ -20,6 +21,9 @@ import (
 )
 
 func (c call) backupCut(ctx context.Context, _ struct{}) (extension.Cut, error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return extension.Cut{}, err
+	}
 	var still *replica.Still
 	var stillErr error
 	err := c.transactions.Still(ctx, func() { still, stillErr = c.replicas.Still() })
@@ -45,6 +49,9 @@ func backupReadRoute() route {
 }
 
 func (c call) backupRead(ctx context.Context, body []byte) (segment.Slice, error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return segment.Slice{}, err
+	}
 	request, err := extension.BackupRead.ReadRequest(body)
 	if err != nil {
 		return segment.Slice{}, err
@@ -64,6 +71,9 @@ func (c call) backupRead(ctx context.Context, body []byte) (segment.Slice, error
 }
 
 func (c call) pauseCompaction(_ context.Context, request extension.PauseCompactionRequest) (response extension.PauseCompactionResponse, _ error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return response, err
+	}
 	if request.Millis < 0 || request.Millis > extension.MaxPause.Milliseconds() {
 		return response, fmt.Errorf("%w: a pause lasts from 0 to %v", kerr.InvalidRequest, extension.MaxPause)
 	}

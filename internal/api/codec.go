@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
@@ -97,7 +98,15 @@ func (d *decoder) topic() (topic topicEntry) {
 	return topic
 }
 
-func (c call) lookUp(topic topicEntry) replica.Topic {
+// lookUp finds a topic for an operation. A caller without the right learns no more than whether an id is in use.
+func (c call) lookUp(op kmsg.ACLOperation, topic topicEntry) replica.Topic {
+	if err := c.needOnTopic(op, c.version >= topicIDVersion, topic.name, topic.id); err != nil {
+		return replica.NoTopic(err)
+	}
+	return c.find(topic)
+}
+
+func (c call) find(topic topicEntry) replica.Topic {
 	if c.version >= topicIDVersion {
 		return c.replicas.TopicByID(topic.id)
 	}

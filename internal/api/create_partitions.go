@@ -23,6 +23,10 @@ func (c call) createPartitions(request *kmsg.CreatePartitionsRequest) *kmsg.Crea
 			answer(entry.Topic, errRepeated)
 			continue
 		}
+		if err := c.need(opAlter, onTopic, entry.Topic); err != nil {
+			answer(entry.Topic, err)
+			continue
+		}
 		growth := replica.Growth{Topic: entry.Topic, Total: entry.Count}
 		for _, assigned := range entry.Assignment {
 			growth.Assignment = append(growth.Assignment, assigned.Replicas)

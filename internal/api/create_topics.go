@@ -23,6 +23,8 @@ func (c call) createTopics(request *kmsg.CreateTopicsRequest) *kmsg.CreateTopics
 		topic, err := newTopic(entry)
 		if repeated[entry.Topic] {
 			err = errRepeated
+		} else if refusal := c.needToCreate(entry.Topic); refusal != nil {
+			err = refusal
 		} else if err != nil {
 			err = cmp.Or(c.replicas.Image().CheckNewTopicName(entry.Topic), err)
 		}
@@ -67,10 +69,14 @@ func newTopic(entry kmsg.CreateTopicsRequestTopic) (replica.NewTopic, error) {
 func (c call) createdTopic(name string, outcome replica.Outcome) kmsg.CreateTopicsResponseTopic {
 	answer := kmsg.NewCreateTopicsResponseTopic()
 	answer.Topic, answer.Configs = name, []kmsg.CreateTopicsResponseTopicConfig{}
-	if answer.ErrorCode, answer.ErrorMessage = c.failure(outcome.Err); outcome.Err != nil {
+	if answer.ErrorCode, answer.ErrorMessage = c.failure(c.discreet(outcome.Err)); outcome.Err != nil {
 		return answer
 	}
-	answer.TopicID, answer.NumPartitions, answer.ReplicationFactor = outcome.Topic.ID, outcome.Topic.PartitionCount, 1
+	if answer.TopicID = outcome.Topic.ID; !c.holds(opDescribeConfigs, onTopic, name) {
+		answer.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
+		return answer
+	}
+	answer.NumPartitions, answer.ReplicationFactor = outcome.Topic.PartitionCount, 1
 	for _, entry := range c.replicas.Layers(c.replicas.Image()).DescribeTopic(outcome.Topic.Settings) {
 		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{
 			Name: entry.Name, Value: entry.Value, ReadOnly: entry.ReadOnly, Source: int8(entry.Source),

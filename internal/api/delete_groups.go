@@ -12,7 +12,11 @@ func (c call) deleteGroups(ctx context.Context, request *kmsg.DeleteGroupsReques
 	response := kmsg.NewPtrDeleteGroupsResponse()
 	for _, id := range distinctIDs(request.Groups) {
 		deleted := kmsg.DeleteGroupsResponseGroup{Group: id}
-		deleted.ErrorCode, deleted.ErrorMessage = c.failure(c.groups.Delete(ctx, id))
+		err := c.need(opDelete, onGroup, id)
+		if err == nil {
+			err = c.groups.Delete(ctx, id)
+		}
+		deleted.ErrorCode, deleted.ErrorMessage = c.failure(err)
 		response.Groups = append(response.Groups, deleted)
 	}
 	return response

@@ -20,7 +20,7 @@ func (c call) deleteRecords(request *kmsg.DeleteRecordsRequest) *kmsg.DeleteReco
 	var deletions errgroup.Group
 	deletions.SetLimit(maxConcurrentDeletions)
 	for _, entry := range request.Topics {
-		topic := c.replicas.Topic(entry.Topic)
+		topic := c.topicFor(opDelete, entry.Topic)
 		answers := make([]kmsg.DeleteRecordsResponseTopicPartition, len(entry.Partitions))
 		for i, asked := range entry.Partitions {
 			deletions.Go(func() error {

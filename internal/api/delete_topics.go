@@ -32,13 +32,38 @@ func (c call) deleteTopics(request *kmsg.DeleteTopicsRequest) *kmsg.DeleteTopics
 		case repeated[ref]:
 			response.Topics = append(response.Topics, c.deletedTopic(entry, replica.Outcome{Err: errRepeated}))
 		default:
-			accepted, refs = append(accepted, entry), append(refs, ref)
+			if err := c.needToDelete(&entry); err != nil {
+				response.Topics = append(response.Topics, c.deletedTopic(entry, replica.Outcome{Err: err}))
+			} else {
+				accepted, refs = append(accepted, entry), append(refs, ref)
+			}
 		}
 	}
 	for i, outcome := range c.replicas.DeleteTopics(refs) {
 		response.Topics = append(response.Topics, c.deletedTopic(accepted[i], outcome))
 	}
 	return response
+}
+
+// needToDelete tells only a caller that may describe a topic whether it exists. For such a caller, it adds the
+// name to an entry that it refuses.
+func (c call) needToDelete(entry *kmsg.DeleteTopicsRequestTopic) error {
+	if !c.settings.DeleteTopics || c.holdsOnCluster(opDelete) {
+		return nil
+	}
+	if entry.Topic != nil {
+		if err := c.need(opDescribe, onTopic, *entry.Topic); err != nil {
+			return err
+		}
+	}
+	topic, err := deletionRef(*entry).In(c.replicas.Image())
+	if err != nil {
+		return err
+	}
+	if err = c.need(opDelete, onTopic, topic.Name); err != nil && c.holds(opDescribe, onTopic, topic.Name) {
+		entry.Topic = &topic.Name
+	}
+	return err
 }
 
 func deletionRef(entry kmsg.DeleteTopicsRequestTopic) replica.TopicRef {

@@ -31,7 +31,7 @@ func (c call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descri
 		{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port, Rack: c.rack()},
 	}
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = c.clusterOperations()
 	}
 	return response
 }

@@ -30,7 +30,9 @@ func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descri
 	for _, resource := range request.Resources {
 		var entries []config.Entry
 		scope, err := c.scope(resource.ResourceType, resource.ResourceName)
-		if allowance == 0 {
+		if refusal := c.needOnSettings(opDescribeConfigs, resource.ResourceType, resource.ResourceName); refusal != nil {
+			err = refusal
+		} else if allowance == 0 {
 			err = fmt.Errorf("%w: the request names the same resources too many times", kerr.InvalidRequest)
 		}
 		if err == nil {

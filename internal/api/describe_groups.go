@@ -8,26 +8,26 @@ package api
 import (
 	"context"
 	"errors"
-	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-const groupOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDelete |
-	1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-
 func (c call) describeGroups(ctx context.Context, request *kmsg.DescribeGroupsRequest) *kmsg.DescribeGroupsResponse {
 	const notFoundVersion = 6
 	response := kmsg.NewPtrDescribeGroupsResponse()
 	for _, id := range distinctIDs(request.Groups) {
-		described, err := c.groups.DescribeClassic(ctx, id)
+		var described kmsg.DescribeGroupsResponseGroup
+		err := c.need(opDescribe, onGroup, id)
+		if err == nil {
+			described, err = c.groups.DescribeClassic(ctx, id)
+		}
 		if errors.Is(err, kerr.GroupIDNotFound) {
 			if described.State = "Dead"; c.version < notFoundVersion {
 				err = nil
 			}
 		}
-		described.Group, described.AuthorizedOperations = id, operationsOnGroup(request.IncludeAuthorizedOperations && err == nil)
+		described.Group, described.AuthorizedOperations = id, c.operationsOnGroup(id, request.IncludeAuthorizedOperations && err == nil)
 		described.ErrorCode, described.ErrorMessage = c.failure(err)
 		response.Groups = append(response.Groups, described)
 	}
@@ -39,9 +39,9 @@ func distinctIDs(ids []string) []string {
 	return firsts
 }
 
-func operationsOnGroup(asked bool) int32 {
+func (c call) operationsOnGroup(id string, asked bool) int32 {
 	if asked {
-		return groupOperations
+		return c.operations(onGroup, id)
 	}
-	return math.MinInt32
+	return noOperations
 }

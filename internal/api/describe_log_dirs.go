@@ -11,6 +11,9 @@ import (
 )
 
 func (c call) describeLogDirs(request *kmsg.DescribeLogDirsRequest) *kmsg.DescribeLogDirsResponse {
+	if err := c.needOnCluster(opDescribe); err != nil {
+		return &kmsg.DescribeLogDirsResponse{ErrorCode: c.code(err)}
+	}
 	wanted := map[logmanager.Partition]bool{}
 	for _, topic := range request.Topics {
 		for _, index := range topic.Partitions {

@@ -17,7 +17,7 @@ func (c call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.De
 	response := kmsg.NewPtrDescribeProducersResponse()
 	described := map[partitionKey]bool{}
 	for _, entry := range request.Topics {
-		topic, nameErr := c.replicas.Topic(entry.Topic), metadata.ValidateTopicName(entry.Topic)
+		topic, nameErr := c.topicFor(opRead, entry.Topic), metadata.ValidateTopicName(entry.Topic)
 		answers := kmsg.DescribeProducersResponseTopic{Topic: entry.Topic}
 		for _, index := range entry.Partitions {
 			answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index}

@@ -17,6 +17,10 @@ const (
 
 func (c call) describeQuorum(request *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
 	response := kmsg.NewPtrDescribeQuorumResponse()
+	if err := c.needOnCluster(opDescribe); err != nil {
+		response.ErrorCode, response.ErrorMessage = c.failure(err)
+		return response
+	}
 	for _, topic := range request.Topics {
 		answers := kmsg.DescribeQuorumResponseTopic{Topic: topic.Topic}
 		for _, asked := range topic.Partitions {

@@ -26,9 +26,19 @@ func (c call) describeTopicPartitions(request *kmsg.DescribeTopicPartitionsReque
 		}
 		return response
 	}
-	image := c.replicas.Image()
+	image, refused := c.replicas.Image(), map[string]bool{}
+	for _, asked := range request.Topics {
+		if asked.Topic >= cursor.Topic && !refused[asked.Topic] && !c.may(opDescribe, onTopic, asked.Topic) {
+			answer := kmsg.NewDescribeTopicPartitionsResponseTopic()
+			answer.Topic, answer.ErrorCode = &asked.Topic, c.code(kerr.TopicAuthorizationFailed)
+			response.Topics, refused[asked.Topic] = append(response.Topics, answer), true
+		}
+	}
 	room := max(min(request.ResponsePartitionLimit, c.settings.MaxRequestPartitions), 1)
 	for name := range namesFrom(image, request.Topics, cursor.Topic) {
+		if refused[name] || len(request.Topics) == 0 && !c.holds(opDescribe, onTopic, name) {
+			continue
+		}
 		if room == 0 {
 			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
@@ -75,7 +85,7 @@ func (c call) topicPage(image *metadata.Image, name string, first, limit int32) 
 	kmsg.DescribeTopicPartitionsResponseTopic, *kmsg.DescribeTopicPartitionsResponseNextCursor,
 ) {
 	answer := kmsg.DescribeTopicPartitionsResponseTopic{
-		Topic: &name, IsInternal: replica.IsInternal(name), AuthorizedOperations: topicOperations,
+		Topic: &name, IsInternal: replica.IsInternal(name), AuthorizedOperations: c.operations(onTopic, name),
 	}
 	topic, err := replica.TopicRef{Name: name}.In(image)
 	if err != nil {

@@ -16,13 +16,20 @@ func (c call) describeTransactions(ctx context.Context, request *kmsg.DescribeTr
 	response := kmsg.NewPtrDescribeTransactionsResponse()
 	ids, _ := distinct(request.TransactionalIDs, func(id string) string { return id })
 	for _, id := range ids {
+		if err := c.need(opDescribe, onTransactionalID, id); err != nil {
+			response.TransactionStates = append(response.TransactionStates,
+				kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: c.code(err)})
+			continue
+		}
 		found, err := c.transactions.Describe(ctx, id)
 		answer := kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: c.code(err)}
 		if err == nil {
 			answer.State, answer.TimeoutMillis, answer.StartTimestamp = found.State.String(), found.TimeoutMs, found.StartedMs
 			answer.ProducerID, answer.ProducerEpoch = found.Producer.ID, found.Producer.Epoch
 			for topic, indexes := range txn.ByTopic(found.Partitions) {
-				answer.Topics = append(answer.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: indexes})
+				if c.holds(opDescribe, onTopic, topic) {
+					answer.Topics = append(answer.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: indexes})
+				}
 			}
 		}
 		response.TransactionStates = append(response.TransactionStates, answer)

@@ -22,18 +22,18 @@ const (
 
 func (c call) electLeaders(request *kmsg.ElectLeadersRequest) *kmsg.ElectLeadersResponse {
 	response := kmsg.NewPtrElectLeadersResponse()
-	var typeErr error
-	if request.ElectionType != preferredElection && request.ElectionType != uncleanElection {
-		typeErr = fmt.Errorf("%w: %d is no type of election", kerr.InvalidRequest, request.ElectionType)
+	refusal := c.needOnCluster(opAlter)
+	if refusal == nil && request.ElectionType != preferredElection && request.ElectionType != uncleanElection {
+		refusal = fmt.Errorf("%w: %d is no type of election", kerr.InvalidRequest, request.ElectionType)
 	}
-	if response.ErrorCode = c.code(typeErr); request.Topics == nil && typeErr == nil {
+	if response.ErrorCode = c.code(refusal); request.Topics == nil && refusal == nil {
 		request.Topics = c.leaderless(c.replicas.Image())
 	}
 	for _, entry := range request.Topics {
 		topic := c.replicas.Topic(entry.Topic)
 		answers := kmsg.ElectLeadersResponseTopic{Topic: entry.Topic}
 		for _, index := range entry.Partitions {
-			err := typeErr
+			err := refusal
 			if err == nil {
 				err = electionOutcome(&topic, index, request.ElectionType)
 			}

@@ -15,7 +15,11 @@ import (
 
 func (c call) endTxn(ctx context.Context, request *kmsg.EndTxnRequest) *kmsg.EndTxnResponse {
 	const kip890Version = 5
-	next, err := c.transactions.End(ctx, c.caller(kip890Version, request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+	var next txn.Producer
+	err := c.need(opWrite, onTransactionalID, request.TransactionalID)
+	if err == nil {
+		next, err = c.transactions.End(ctx, c.caller(kip890Version, request.TransactionalID, request.ProducerID, request.ProducerEpoch), request.Commit)
+	}
 	if err != nil {
 		next = txn.NoProducer
 	}

@@ -1,7 +1,8 @@
 // Fetch, versions 4 to 18. Version 7 brings sessions, 9 the leader's epoch, 12 the detection of
 // truncation, and 13 names topics by id.
 //
-// There are no followers, so a fetch in the name of one fails, and gets no session.
+// There are no followers, so a fetch in the name of one fails, and gets no session. Unlike in Kafka, a
+// session can be used only by the principal that opened it.
 
 package api
 
@@ -74,14 +75,14 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 // runFull reads all the partitions of the request, and returns the id of a new session, or 0.
 func (f *fetching) runFull(ctx context.Context) int32 {
 	if f.sessionID != 0 {
-		f.sessions.close(f.sessionID)
+		f.sessions.close(f.sessionID, f.client.Principal)
 	}
 	f.resolve()
 	f.Run(ctx)
 	if f.sessionEpoch == noSessionEpoch || f.replicaID >= 0 || !f.hasLegalNames() {
 		return 0
 	}
-	session := f.sessions.open(f.version >= topicIDVersion, len(f.Reads), time.Now())
+	session := f.sessions.open(f.client.Principal, f.version >= topicIDVersion, len(f.Reads), time.Now())
 	if session == nil {
 		return 0
 	}
@@ -95,12 +96,17 @@ func (f *fetching) runFull(ctx context.Context) int32 {
 // runIncremental applies the request to its session, and replaces it with the partitions that have news.
 func (f *fetching) runIncremental(ctx context.Context) (int32, error) {
 	if f.replicaID >= 0 || !f.hasLegalNames() {
-		f.sessions.close(f.sessionID) // The full request that follows gets the errors.
+		f.sessions.close(f.sessionID, f.client.Principal) // The full request that follows gets the errors.
 	}
-	session, err := f.sessions.take(f.sessionID, f.sessionEpoch, f.version >= topicIDVersion)
+	session, err := f.sessions.take(f.sessionID, f.client.Principal, f.sessionEpoch, f.version >= topicIDVersion)
 	if err != nil {
 		f.topics = emptied(f.topics)
 		return 0, err
+	}
+	// Rights are checked whenever a partition is read. This has a quiet one report a lost right too.
+	if sequence := f.replicas.Image().Sequence(); f.authorizer != nil && sequence != session.checkedAt {
+		session.checkedAt = sequence
+		session.ReadAllNext()
 	}
 	for i, key := range f.keys() {
 		session.Set(key, f.position(i))
@@ -109,7 +115,9 @@ func (f *fetching) runIncremental(ctx context.Context) (int32, error) {
 		session.Forget(key)
 	}
 	f.topics, f.wanted, f.Reads = emptied(f.topics), emptied(f.wanted), emptied(f.Reads)
-	lookUp := func(ref replica.TopicRef) replica.Topic { return f.lookUp(topicEntry{name: ref.Name, id: ref.ID}) }
+	lookUp := func(ref replica.TopicRef) replica.Topic {
+		return f.lookUp(opRead, topicEntry{name: ref.Name, id: ref.ID})
+	}
 	for _, key := range session.Run(ctx, &f.Fetch, lookUp) {
 		if last := len(f.topics) - 1; last < 0 || f.topics[last].name != key.Topic.Name || f.topics[last].id != key.Topic.ID {
 			f.topics = append(f.topics, topicEntry{name: key.Topic.Name, id: key.Topic.ID})
@@ -227,7 +235,15 @@ func isolation(level int8) (_ log.Isolation, known bool) {
 func (f *fetching) resolve() {
 	next := 0
 	for _, entry := range f.topics {
-		topic := f.lookUp(entry)
+		var topic replica.Topic
+		switch {
+		case f.replicaID < 0:
+			topic = f.lookUp(opRead, entry)
+		case f.mayOnCluster(opClusterAction):
+			topic = f.find(entry)
+		default:
+			topic = replica.NoTopic(kerr.TopicAuthorizationFailed)
+		}
 		for range entry.partitions {
 			read, wanted := &f.Reads[next], f.wanted[next]
 			next++

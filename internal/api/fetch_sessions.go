@@ -29,6 +29,10 @@ type fetchSession struct {
 	*replica.Session
 	id   int32
 	byID bool
+	// owner is the principal that opened it. To any other it does not exist.
+	owner string
+	// checkedAt is the sequence of the metadata by which all its partitions were last authorized.
+	checkedAt uint64
 
 	// The rest is guarded by the cache's lock.
 	nextEpoch int32
@@ -53,14 +57,14 @@ type sessionCache struct {
 }
 
 // open returns a new, busy session, or nil if there is no room.
-func (c *sessionCache) open(byID bool, partitions int, now time.Time) *fetchSession {
+func (c *sessionCache) open(owner string, byID bool, partitions int, now time.Time) *fetchSession {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expire(now)
 	if len(c.sessions) >= c.slots || c.partitions+partitions > maxSessionPartitions {
 		return nil
 	}
-	s := &fetchSession{Session: replica.NewSession(), byID: byID, nextEpoch: 1, counted: partitions}
+	s := &fetchSession{Session: replica.NewSession(), byID: byID, owner: owner, nextEpoch: 1, counted: partitions}
 	for s.id == 0 || c.sessions[s.id] != nil {
 		s.id = rand.Int32()
 	}
@@ -70,12 +74,12 @@ func (c *sessionCache) open(byID bool, partitions int, now time.Time) *fetchSess
 }
 
 // take makes a session busy with its next request.
-func (c *sessionCache) take(id, epoch int32, byID bool) (*fetchSession, error) {
+func (c *sessionCache) take(id int32, owner string, epoch int32, byID bool) (*fetchSession, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.sessions[id]
 	switch {
-	case s == nil:
+	case s == nil || s.owner != owner:
 		return nil, kerr.FetchSessionIDNotFound
 	case s.idle == nil || s.nextEpoch != epoch:
 		return nil, kerr.InvalidFetchSessionEpoch
@@ -103,11 +107,11 @@ func (c *sessionCache) release(s *fetchSession, now time.Time) int32 {
 	return s.id
 }
 
-// close ends a session, if there is one with the id.
-func (c *sessionCache) close(id int32) {
+// close ends a session, if the owner has one with the id.
+func (c *sessionCache) close(id int32, owner string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.sessions[id]; s != nil {
+	if s := c.sessions[id]; s != nil && s.owner == owner {
 		c.remove(s)
 	}
 }

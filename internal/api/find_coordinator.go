@@ -43,9 +43,13 @@ func (c call) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorRespon
 	var err error
 	switch keyType {
 	case groupCoordinator:
-		_, err = c.groups.Partition(key)
+		if err = c.need(opDescribe, onGroup, key); err == nil {
+			_, err = c.groups.Partition(key)
+		}
 	case transactionCoordinator:
-		_, err = c.transactions.Partition(key)
+		if err = c.need(opDescribe, onTransactionalID, key); err == nil {
+			_, err = c.transactions.Partition(key)
+		}
 	case shareCoordinator:
 		err = errNoShareGroups
 	default:

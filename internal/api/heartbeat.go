@@ -9,5 +9,8 @@ import (
 )
 
 func (c call) heartbeat(ctx context.Context, request *kmsg.HeartbeatRequest) *kmsg.HeartbeatResponse {
+	if err := c.need(opRead, onGroup, request.Group); err != nil {
+		return &kmsg.HeartbeatResponse{ErrorCode: c.code(err)}
+	}
 	return &kmsg.HeartbeatResponse{ErrorCode: c.code(c.groups.Heartbeat(ctx, request))}
 }

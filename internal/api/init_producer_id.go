@@ -25,7 +25,9 @@ func (c call) initProducerID(ctx context.Context, request *kmsg.InitProducerIDRe
 }
 
 func (c call) nextProducer(ctx context.Context, request *kmsg.InitProducerIDRequest) (txn.Producer, error) {
-	switch {
+	switch err := c.needToProduce(request.TransactionalID); {
+	case err != nil:
+		return txn.NoProducer, err
 	case (request.ProducerID == -1) != (request.ProducerEpoch == -1):
 		return txn.NoProducer, kerr.InvalidRequest
 	case request.TransactionalID == nil:
@@ -33,4 +35,15 @@ func (c call) nextProducer(ctx context.Context, request *kmsg.InitProducerIDRequ
 	}
 	claimed := txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
 	return c.transactions.InitProducer(ctx, *request.TransactionalID, request.TransactionTimeoutMillis, claimed)
+}
+
+// needToProduce gives a plain producer id to any caller that may write to some topic.
+func (c call) needToProduce(transactionalID *string) error {
+	switch {
+	case transactionalID != nil:
+		return c.need(opWrite, onTransactionalID, *transactionalID)
+	case c.authorizer.AllowsSome(c.replicas.Image(), c.who(), opWrite, onTopic):
+		return nil
+	}
+	return c.needOnCluster(opIdempotentWrite)
 }

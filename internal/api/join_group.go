@@ -14,6 +14,9 @@ import (
 )
 
 func (c call) joinGroup(ctx context.Context, request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
+	if err := c.need(opRead, onGroup, request.Group); err != nil {
+		return &kmsg.JoinGroupResponse{ErrorCode: c.code(err), Generation: -1}
+	}
 	joined := c.groups.Join(ctx, c.groupClient(), request)
 	response := &kmsg.JoinGroupResponse{
 		ErrorCode: c.code(joined.Err), MemberID: joined.MemberID, Generation: joined.Generation,

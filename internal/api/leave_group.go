@@ -10,6 +10,9 @@ import (
 
 func (c call) leaveGroup(ctx context.Context, request *kmsg.LeaveGroupRequest) *kmsg.LeaveGroupResponse {
 	const listVersion = 3
+	if err := c.need(opRead, onGroup, request.Group); err != nil {
+		return &kmsg.LeaveGroupResponse{ErrorCode: c.code(err)}
+	}
 	if c.version < listVersion {
 		request.Members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
 	}

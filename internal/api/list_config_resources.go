@@ -19,6 +19,9 @@ var configResourceTypes = []kmsg.ConfigResourceType{
 
 func (c call) listConfigResources(request *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
 	response := kmsg.NewPtrListConfigResourcesResponse()
+	if response.ErrorCode = c.code(c.needOnCluster(opDescribeConfigs)); response.ErrorCode != 0 {
+		return response
+	}
 	for _, kind := range request.ResourceTypes {
 		if !slices.Contains(configResourceTypes, kmsg.ConfigResourceType(kind)) {
 			response.ErrorCode = c.code(kerr.UnsupportedVersion)

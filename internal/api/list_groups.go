@@ -13,8 +13,9 @@ import (
 func (c call) listGroups(ctx context.Context, request *kmsg.ListGroupsRequest) *kmsg.ListGroupsResponse {
 	groups, err := c.groups.List(ctx)
 	stateWanted, typeWanted := filterOf(request.StatesFilter), filterOf(request.TypesFilter)
+	seesAll := c.holdsOnCluster(opDescribe)
 	groups = slices.DeleteFunc(groups, func(g kmsg.ListGroupsResponseGroup) bool {
-		return !stateWanted(g.GroupState) || !typeWanted(g.GroupType)
+		return !stateWanted(g.GroupState) || !typeWanted(g.GroupType) || !seesAll && !c.holds(opDescribe, onGroup, g.Group)
 	})
 	return &kmsg.ListGroupsResponse{ErrorCode: c.code(err), Groups: groups}
 }

@@ -6,6 +6,8 @@
 package api
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -40,15 +42,15 @@ func (c call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 	}
 	response := kmsg.NewPtrListOffsetsResponse()
 	for _, entry := range request.Topics {
-		topic := c.replicas.Topic(entry.Topic)
+		topic, refusal := c.replicas.Topic(entry.Topic), c.need(opDescribe, onTopic, entry.Topic)
 		answers := kmsg.ListOffsetsResponseTopic{Topic: entry.Topic}
 		for _, asked := range entry.Partitions {
-			found, err := noOffset, errRepeated
+			found, err := noOffset, cmp.Or(refusal, errRepeated)
 			key := partitionKey{entry.Topic, asked.Partition}
-			switch mentions[key] {
-			case 0: // It has had its answer.
+			switch {
+			case mentions[key] == 0: // It has had its answer.
 				continue
-			case 1:
+			case mentions[key] == 1 && refusal == nil:
 				found, err = c.findOffset(&topic, asked, request.IsolationLevel)
 			}
 			delete(mentions, key)

@@ -6,6 +6,8 @@ package api
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-func (call) listPartitionReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
-	return kmsg.NewPtrListPartitionReassignmentsResponse()
+func (c call) listPartitionReassignments(*kmsg.ListPartitionReassignmentsRequest) *kmsg.ListPartitionReassignmentsResponse {
+	response := kmsg.NewPtrListPartitionReassignmentsResponse()
+	response.ErrorCode, response.ErrorMessage = c.failure(c.needOnCluster(opDescribe))
+	return response
 }

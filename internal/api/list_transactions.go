@@ -33,6 +33,7 @@ func (c call) listTransactions(ctx context.Context, request *kmsg.ListTransactio
 	for _, found := range all {
 		longEnough := request.DurationFilterMillis < 0 || c.began.UnixMilli()-found.StartedMs > request.DurationFilterMillis
 		if longEnough && admits(states, found.State.String()) && admits(producerIDs, found.Producer.ID) &&
+			c.holds(opDescribe, onTransactionalID, found.TransactionalID) &&
 			(pattern == nil || pattern.MatchString(found.TransactionalID)) {
 			response.TransactionStates = append(response.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 				TransactionalID: found.TransactionalID, ProducerID: found.Producer.ID, TransactionState: found.State.String(),

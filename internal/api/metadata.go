@@ -16,16 +16,6 @@ import (
 	"github.com/cordwood/cordwood/internal/replica"
 )
 
-// There is no access control, so every client may perform every operation.
-const (
-	topicOperations = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationDelete |
-		commonOperations
-	clusterOperations = 1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite |
-		commonOperations
-	commonOperations = 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter | 1<<kmsg.ACLOperationDescribe |
-		1<<kmsg.ACLOperationDescribeConfigs | 1<<kmsg.ACLOperationAlterConfigs
-)
-
 func (c call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	endpoint := c.endpoint()
 	response := kmsg.NewPtrMetadataResponse()
@@ -34,19 +24,21 @@ func (c call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	}
 	response.ClusterID, response.ControllerID = new(c.replicas.ClusterID()), c.replicas.NodeID()
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = c.clusterOperations()
 	}
 	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
 		image := c.replicas.Image()
 		for topic := range image.Topics() {
-			response.Topics = append(response.Topics, c.topicMetadata(image, topic))
+			if c.holds(opDescribe, onTopic, topic.Name) {
+				response.Topics = append(response.Topics, c.topicMetadata(image, topic))
+			}
 		}
 	} else {
 		response.Topics = c.chosenTopics(request)
 	}
-	for i := range response.Topics {
-		if request.IncludeTopicAuthorizedOperations && response.Topics[i].Topic != nil {
-			response.Topics[i].AuthorizedOperations = topicOperations
+	for i, topic := range response.Topics {
+		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && topic.ErrorCode != kerr.TopicAuthorizationFailed.Code {
+			response.Topics[i].AuthorizedOperations = c.operations(onTopic, *topic.Topic)
 		}
 	}
 	return response
@@ -71,13 +63,17 @@ func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.Metada
 		switch {
 		case ref.ID != metadata.TopicID{} && c.version < 12:
 			answer.Topic, answer.TopicID, answer.ErrorCode = new(""), ref.ID, c.code(kerr.InvalidRequest)
+		case ref.ID != metadata.TopicID{} && err == nil && !c.may(opDescribe, onTopic, topic.Name):
+			answer.TopicID, answer.ErrorCode = ref.ID, c.code(kerr.TopicAuthorizationFailed)
+		case ref.ID == metadata.TopicID{} && !c.may(opDescribe, onTopic, ref.Name):
+			answer.Topic, answer.ErrorCode = &ref.Name, c.code(kerr.TopicAuthorizationFailed)
 		case err == nil:
 			answer = c.topicMetadata(image, topic)
 		case ref.ID != metadata.TopicID{}:
 			answer.TopicID, answer.ErrorCode = ref.ID, c.code(err)
 		default:
 			answer.Topic, answer.IsInternal = &ref.Name, replica.IsInternal(ref.Name)
-			answer.ErrorCode = c.code(errors.Join(metadata.ValidateTopicName(ref.Name), refusals[ref.Name], err))
+			answer.ErrorCode = c.code(errors.Join(refusals[ref.Name], metadata.ValidateTopicName(ref.Name), err))
 		}
 		answers = append(answers, answer)
 	}
@@ -88,18 +84,20 @@ func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.Metada
 // will not cure.
 func (c call) createMissing(image *metadata.Image, refs []replica.TopicRef) map[string]error {
 	var missing []replica.NewTopic
+	refusals := map[string]error{}
 	for _, ref := range refs {
-		if _, exists := image.Topic(ref.Name); exists || metadata.ValidateTopicName(ref.Name) != nil {
+		if _, exists := image.Topic(ref.Name); exists || ref.ID != (metadata.TopicID{}) || !c.holds(opDescribe, onTopic, ref.Name) {
 			continue
 		}
-		if topic, ok := c.replicas.AutomaticTopic(ref.Name); ok {
+		if err := c.needToCreate(ref.Name); err != nil {
+			refusals[ref.Name] = err
+		} else if topic, ok := c.replicas.AutomaticTopic(ref.Name); ok && metadata.ValidateTopicName(ref.Name) == nil {
 			missing = append(missing, topic)
 		}
 	}
 	if len(missing) == 0 {
-		return nil
+		return refusals
 	}
-	refusals := map[string]error{}
 	for i, outcome := range c.replicas.CreateTopics(missing, false) {
 		if outcome.Err == nil || errors.Is(outcome.Err, kerr.TopicAlreadyExists) {
 			continue

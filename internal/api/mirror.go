@@ -14,9 +14,15 @@ import (
 )
 
 func (c call) mirrorAppend(ctx context.Context, request extension.MirrorAppendRequest) (extension.MirrorAppendResponse, error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return extension.MirrorAppendResponse{}, err
+	}
 	// All are appended before any is waited for, so that they share a commit.
 	writes, errs := make([]replica.MirroredWrite, len(request.Partitions)), make([]error, len(request.Partitions))
 	for i, partition := range request.Partitions {
+		if errs[i] = c.needOnTopicID(opWrite, metadata.TopicID(partition.TopicID)); errs[i] != nil {
+			continue
+		}
 		if writes[i], errs[i] = c.replicas.AppendMirrored(partition); errs[i] == nil {
 			c.countMirrored(partition)
 		}
@@ -52,6 +58,9 @@ func (c call) mirrorPromote(ctx context.Context, request extension.MirrorPromote
 	ids := make([]metadata.TopicID, len(topics))
 	for i, id := range topics {
 		ids[i] = metadata.TopicID(id)
+		if err := c.needOnTopicID(opAlter, ids[i]); err != nil {
+			return extension.MirrorPromoteResponse{}, err
+		}
 	}
 	aborted, err := c.replicas.Promote(ctx, ids, request.AbortOpen)
 	return extension.MirrorPromoteResponse{Aborted: aborted}, err

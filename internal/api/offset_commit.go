@@ -25,9 +25,14 @@ func (c call) offsetCommit(ctx context.Context, request *kmsg.OffsetCommitReques
 	if ms := request.RetentionTimeMillis; ms != -1 {
 		commit.Retention = new(time.Duration(min(max(ms, 0), maxRetentionMs)) * time.Millisecond)
 	}
+	refusal := c.need(opRead, onGroup, request.Group)
 	for _, topic := range request.Topics {
+		err := refusal
+		if err == nil {
+			err = c.needOnTopic(opRead, commit.ByTopicID, topic.Topic, topic.TopicID)
+		}
 		for _, p := range topic.Partitions {
-			offset := group.Offset{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch}
+			offset := group.Offset{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Err: err}
 			if p.Metadata != nil {
 				offset.Metadata = *p.Metadata
 			}

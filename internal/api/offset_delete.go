@@ -11,10 +11,14 @@ import (
 )
 
 func (c call) offsetDelete(ctx context.Context, request *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {
+	if err := c.need(opDelete, onGroup, request.Group); err != nil {
+		return &kmsg.OffsetDeleteResponse{ErrorCode: c.code(err)}
+	}
 	var offsets []group.Offset
 	for _, topic := range request.Topics {
+		refusal := c.need(opRead, onTopic, topic.Topic)
 		for _, partition := range topic.Partitions {
-			offsets = append(offsets, group.Offset{Topic: topic.Topic, Partition: partition.Partition})
+			offsets = append(offsets, group.Offset{Topic: topic.Topic, Partition: partition.Partition, Err: refusal})
 		}
 	}
 	if err := c.groups.DeleteOffsets(ctx, request.Group, offsets); err != nil {

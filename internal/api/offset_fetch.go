@@ -60,9 +60,12 @@ func (c call) offsetFetchOfOne(ctx context.Context, request *kmsg.OffsetFetchReq
 }
 
 func (c call) offsetsOf(ctx context.Context, asked kmsg.OffsetFetchRequestGroup, requireStable bool) kmsg.OffsetFetchResponseGroup {
+	if err := c.need(opDescribe, onGroup, asked.Group); err != nil {
+		return kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: c.code(err)}
+	}
 	offsets, err := c.groups.FetchOffsets(ctx, group.Fetch{
 		Group: asked.Group, MemberID: asked.MemberID, MemberEpoch: asked.MemberEpoch,
-		RequireStable: requireStable, ByTopicID: c.version >= offsetTopicIDVersion, Offsets: distinctPartitions(asked.Topics),
+		RequireStable: requireStable, ByTopicID: c.version >= offsetTopicIDVersion, Offsets: c.distinctPartitions(asked.Topics),
 	})
 	found := kmsg.OffsetFetchResponseGroup{Group: asked.Group, ErrorCode: c.code(err)}
 	if err != nil {
@@ -76,24 +79,30 @@ func (c call) offsetsOf(ctx context.Context, asked kmsg.OffsetFetchRequestGroup,
 		for count < len(offsets) && offsets[count].Topic == first.Topic {
 			count++
 		}
-		found.Topics = append(found.Topics, c.fetchedTopic(first.Topic, first.TopicID, take(&offsets, count)))
+		if ofTopic := take(&offsets, count); c.holds(opDescribe, onTopic, first.Topic) {
+			found.Topics = append(found.Topics, c.fetchedTopic(first.Topic, first.TopicID, ofTopic))
+		}
 	}
 	return found
 }
 
-// distinctPartitions removes repeats from topics, and lists what is left. It returns nil only for nil.
-func distinctPartitions(topics []kmsg.OffsetFetchRequestGroupTopic) []group.Offset {
+// distinctPartitions removes repeats from topics, and lists what is left, with any refusal. It returns nil only
+// for nil.
+func (c call) distinctPartitions(topics []kmsg.OffsetFetchRequestGroupTopic) []group.Offset {
 	if topics == nil {
 		return nil
 	}
 	offsets, seen := []group.Offset{}, map[group.Offset]bool{}
 	for i, topic := range topics {
+		refusal := c.needOnTopic(opDescribe, c.version >= offsetTopicIDVersion, topic.Topic, topic.TopicID)
 		topics[i].Partitions = slices.DeleteFunc(topic.Partitions, func(index int32) bool {
 			offset := group.Offset{Topic: topic.Topic, TopicID: topic.TopicID, Partition: index}
 			if seen[offset] {
 				return true
 			}
-			offsets, seen[offset] = append(offsets, offset), true
+			seen[offset] = true
+			offset.Err = refusal
+			offsets = append(offsets, offset)
 			return false
 		})
 	}

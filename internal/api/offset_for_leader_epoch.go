@@ -13,8 +13,12 @@ import (
 
 func (c call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *kmsg.OffsetForLeaderEpochResponse {
 	response := kmsg.NewPtrOffsetForLeaderEpochResponse()
+	isBroker := c.holdsOnCluster(opClusterAction)
 	for _, entry := range request.Topics {
 		topic := c.replicas.Topic(entry.Topic)
+		if !isBroker {
+			topic = c.topicFor(opDescribe, entry.Topic)
+		}
 		answers := kmsg.OffsetForLeaderEpochResponseTopic{Topic: entry.Topic}
 		for _, asked := range entry.Partitions {
 			end := replica.EpochEnd{Epoch: replica.NoEpoch, Offset: -1}

@@ -94,7 +94,7 @@ func (c call) produce(ctx context.Context, body []byte, reply *wire.Reply) error
 	batches := p.batches
 	for _, topic := range p.topics {
 		out.topic(topic)
-		p.appendTopic(out, c.lookUp(topic), batches[:topic.partitions])
+		p.appendTopic(out, p.lookUp(topic), batches[:topic.partitions])
 		out.noTags()
 		batches = batches[topic.partitions:]
 	}
@@ -123,6 +123,13 @@ func (p *production) decode(body []byte) bool {
 	}
 	in.skipTags()
 	return in.Ok()
+}
+
+func (p *production) lookUp(topic topicEntry) replica.Topic {
+	if p.refusal != nil {
+		return replica.NoTopic(p.refusal)
+	}
+	return p.call.lookUp(opWrite, topic)
 }
 
 func (p *production) appendTopic(out encoder, topic replica.Topic, batches []producedBatch) {
@@ -189,8 +196,6 @@ func (p *production) admit(topic *replica.Topic, produced *producedBatch) (repli
 	partition, err := topic.Partition(produced.partition, replica.NoEpoch)
 	_, hasHeader := batch.Peek(produced.bytes)
 	switch {
-	case p.refusal != nil:
-		err = p.refusal
 	case err != nil:
 	case hasHeader && p.version < produceZstdVersion && batch.Batch(produced.bytes).Codec() == batch.Zstd:
 		err = errOldForZstd

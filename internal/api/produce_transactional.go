@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/batch"
@@ -37,7 +38,10 @@ func (p *production) verifyBatches(ctx context.Context) {
 	var partitions []txn.Partition
 	batches := p.batches
 	for _, entry := range p.topics {
-		topic := p.lookUp(entry)
+		topic := p.find(entry)
+		if !p.holds(opWrite, onTopic, topic.Name) { // The append audits it.
+			topic = replica.NoTopic(kerr.TopicAuthorizationFailed)
+		}
 		for i := range entry.partitions {
 			if produced := &batches[i]; produced.transactional && p.beginVerification(&topic, produced, producer) {
 				unverified, partitions = append(unverified, produced), append(partitions, txn.Partition{Topic: topic.Name, Index: produced.partition})
@@ -59,6 +63,9 @@ func (p *production) verifyBatches(ctx context.Context) {
 func (p *production) transactionalProducer() (producer txn.Producer, _ error) {
 	if p.transactionalID == nil {
 		return producer, errNoTransactionalID
+	}
+	if err := p.need(opWrite, onTransactionalID, kbin.UnsafeString(p.transactionalID)); err != nil {
+		return producer, err
 	}
 	found := false
 	for i := range p.batches {

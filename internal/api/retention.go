@@ -8,29 +8,64 @@ import (
 	"context"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/retention"
 )
 
 func (c call) planRetention(ctx context.Context, request extension.PlanRequest) (extension.CutResponse, error) {
-	return c.retention.Plan(ctx, request.Topic)
+	if request.Topic != "" && !c.may(opDescribe, onTopic, request.Topic) {
+		return extension.CutResponse{}, kerr.TopicAuthorizationFailed
+	}
+	return c.screened(c.retention.Plan(ctx, request.Topic, func(topic string) bool { return c.holds(opDescribe, onTopic, topic) }))
 }
 
 func (c call) detach(_ context.Context, request extension.CutRequest) (extension.CutResponse, error) {
-	return c.retention.Detach(request)
+	if err := c.need(opDelete, onTopic, request.Topic); err != nil {
+		return extension.CutResponse{}, err
+	}
+	return c.screened(c.retention.Detach(request))
 }
 
 func (c call) attach(ctx context.Context, request extension.CutRequest) (extension.CutResponse, error) {
-	return c.retention.Attach(ctx, request)
+	if err := c.need(opAlter, onTopic, request.Topic); err != nil {
+		return extension.CutResponse{}, err
+	}
+	return c.screened(c.retention.Attach(ctx, request))
 }
 
 func (c call) purge(_ context.Context, request extension.CutRequest) (extension.CutResponse, error) {
-	return c.retention.Purge(request)
+	if err := c.need(opDelete, onTopic, request.Topic); err != nil {
+		return extension.CutResponse{}, err
+	}
+	return c.screened(c.retention.Purge(request))
+}
+
+// screened leaves out the names of groups that ListGroups would not show. That they hold records still shows.
+func (c call) screened(response extension.CutResponse, err error) (extension.CutResponse, error) {
+	if c.holdsOnCluster(opDescribe) {
+		return response, err
+	}
+	for _, partition := range response.Partitions {
+		for _, holders := range [][]extension.Holder{partition.Blockers, partition.Passed} {
+			for i, holder := range holders {
+				if id, isGroup := retention.GroupOf(holder.Name); isGroup && !c.holds(opDescribe, onGroup, id) {
+					holders[i].Name = "a group that you may not describe"
+				}
+			}
+		}
+	}
+	return response, err
 }
 
 func (c call) listDeleted(context.Context, struct{}) (extension.ListDeletedResponse, error) {
 	topics := []extension.DeletedTopic{}
 	for _, tombstone := range c.replicas.Undeletable() {
+		if !c.holds(opDescribe, onTopic, tombstone.Name) {
+			continue
+		}
 		topics = append(topics, extension.DeletedTopic{
 			Name: tombstone.Name, ID: extension.TopicID(tombstone.ID), Partitions: tombstone.PartitionCount,
 			Deleted: time.UnixMilli(tombstone.Window.DeletedMs).UTC(), Until: time.UnixMilli(tombstone.Window.UntilMs).UTC(),
@@ -40,10 +75,31 @@ func (c call) listDeleted(context.Context, struct{}) (extension.ListDeletedRespo
 }
 
 func (c call) undelete(ctx context.Context, request extension.DeletedTopicRequest) (extension.UndeleteResponse, error) {
+	if err := c.needOnDeleted(request.ID, c.needToCreate); err != nil {
+		return extension.UndeleteResponse{}, err
+	}
 	aborted, err := c.replicas.Undelete(ctx, metadata.TopicID(request.ID))
-	return extension.UndeleteResponse{Aborted: aborted}, err
+	return extension.UndeleteResponse{Aborted: aborted}, c.discreet(err)
 }
 
 func (c call) purgeDeleted(_ context.Context, request extension.DeletedTopicRequest) (struct{}, error) {
+	if err := c.needOnDeleted(request.ID, func(name string) error { return c.need(opDelete, onTopic, name) }); err != nil {
+		return struct{}{}, err
+	}
 	return struct{}{}, c.replicas.EndWindow(metadata.TopicID(request.ID), "a client asked for it")
+}
+
+// needOnDeleted checks a right on a deleted topic, which an earlier try may have brought back.
+func (c call) needOnDeleted(id extension.TopicID, need func(name string) error) error {
+	if c.authorizer == nil {
+		return nil
+	}
+	image := c.replicas.Image()
+	if tombstone, found := image.Tombstone(metadata.TopicID(id)); found {
+		return need(tombstone.Name)
+	}
+	if topic, found := image.TopicByID(metadata.TopicID(id)); found {
+		return need(topic.Name)
+	}
+	return kerr.UnknownTopicID
 }

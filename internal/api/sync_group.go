@@ -14,6 +14,9 @@ func (c call) syncGroup(ctx context.Context, request *kmsg.SyncGroupRequest) *km
 	if c.version >= protocolVersion && (request.ProtocolType == nil || request.Protocol == nil) {
 		return &kmsg.SyncGroupResponse{ErrorCode: c.code(kerr.InconsistentGroupProtocol)}
 	}
+	if err := c.need(opRead, onGroup, request.Group); err != nil {
+		return &kmsg.SyncGroupResponse{ErrorCode: c.code(err)}
+	}
 	synced := c.groups.Sync(ctx, request)
 	return &kmsg.SyncGroupResponse{
 		ErrorCode: c.code(synced.Err), ProtocolType: synced.ProtocolType, Protocol: synced.Protocol, MemberAssignment: synced.Assignment,

@@ -67,3 +67,10 @@ func (c call) verify(ctx context.Context, kip890Version int16, caller txn.Caller
 
 // recoded gives err's explanation another code.
 func recoded(code *kerr.Error, err error) error { return fmt.Errorf("%w: %s", code, explain(err)) }
+
+func (c call) needToCommitInTransaction(transactionalID, group string) error {
+	if err := c.need(opWrite, onTransactionalID, transactionalID); err != nil {
+		return err
+	}
+	return c.need(opRead, onGroup, group)
+}

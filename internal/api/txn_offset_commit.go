@@ -22,9 +22,14 @@ func (c call) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommit
 		Group: request.Group, MemberID: request.MemberID, InstanceID: request.InstanceID, Generation: request.Generation,
 		ByTopicID: c.version >= byIDVersion, KnowsEpochs: c.version >= byIDVersion,
 	}
+	refusal := c.needToCommitInTransaction(request.TransactionalID, request.Group)
 	for _, topic := range request.Topics {
+		err := refusal
+		if err == nil {
+			err = c.needOnTopic(opRead, commit.ByTopicID, topic.Topic, topic.TopicID)
+		}
 		for _, p := range topic.Partitions {
-			offset := group.Offset{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch}
+			offset := group.Offset{Topic: topic.Topic, TopicID: topic.TopicID, Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Err: err}
 			if p.Metadata != nil {
 				offset.Metadata = *p.Metadata
 			}

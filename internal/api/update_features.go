@@ -20,6 +20,10 @@ const (
 
 func (c call) updateFeatures(request *kmsg.UpdateFeaturesRequest) *kmsg.UpdateFeaturesResponse {
 	response := kmsg.NewPtrUpdateFeaturesResponse()
+	if err := c.needOnCluster(opAlter); err != nil {
+		response.ErrorCode, response.ErrorMessage = c.failure(err)
+		return response
+	}
 	for _, update := range request.FeatureUpdates {
 		if err := c.checkFeatureUpdate(update); err != nil {
 			response.ErrorCode, response.ErrorMessage = c.failure(err)

@@ -9,6 +9,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/txn"
@@ -39,6 +40,9 @@ func (c call) writeTxnMarkers(ctx context.Context, request *kmsg.WriteTxnMarkers
 }
 
 func (c call) writeMarkers(ctx context.Context, asked kmsg.WriteTxnMarkersRequestMarker, partitions []txn.Partition) []error {
+	if !c.holdsOnCluster(opAlter) && !c.mayOnCluster(opClusterAction) {
+		return slices.Repeat([]error{kerr.ClusterAuthorizationFailed}, len(partitions))
+	}
 	if asked.ProducerID < 0 || asked.ProducerEpoch < 0 {
 		return slices.Repeat([]error{errNoProducer}, len(partitions))
 	}

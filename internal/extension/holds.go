@@ -15,7 +15,8 @@ var Lease = Operation[LeaseRequest, LeaseResponse]{Key: 20000, Name: "Lease"}
 
 // LeaseRequest replaces the lease of that name.
 type LeaseRequest struct {
-	// Name is shown to operators as the holder, and is at most 255 bytes.
+	// Name is shown to operators as the holder, and is at most 255 bytes. With ACLs on, 17 of them go to a
+	// suffix that stands for the principal.
 	Name string `json:"name"`
 	// Millis is how long the lease lasts unless it is renewed: at most ten minutes.
 	Millis int64 `json:"millis"`

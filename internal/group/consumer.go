@@ -46,6 +46,7 @@ type consumerMember struct {
 	target assign.Assignment
 	progress
 
+	screening
 	loaded recordTypes
 	// awaited says that a classic member has been told to join again, and that its time to do so is running.
 	awaited bool

@@ -169,7 +169,7 @@ func (v visit) enrol(m *consumerMember, id string, stated profile) (*consumerMem
 	c := v.consumer
 	known := c.members[m.id] == m
 	if known && m.id == id && m.profile.equal(&stated) {
-		v.refreshTopics(false)
+		v.refreshTopics(v.screenRegex(m, false))
 		return m, nil
 	}
 	growthBytes := stated.sizeBytes(v.id, id)
@@ -196,7 +196,7 @@ func (v visit) enrol(m *consumerMember, id string, stated profile) (*consumerMem
 		c.tally(v.id, m, 1)
 		c.unsaved.mark(id, profileRecord)
 	}
-	v.refreshTopics(resubscribed || assignor != v.assignorName())
+	v.refreshTopics(v.screenRegex(m, true) || resubscribed || assignor != v.assignorName())
 	return m, nil
 }
 

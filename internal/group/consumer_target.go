@@ -23,6 +23,11 @@ type regex struct {
 	sequence int64
 	// resolvedMs is zero until the expression has been matched.
 	resolvedMs int64
+
+	// With an authorizer, topics holds only those of matches that some subscriber may describe. matchedAt
+	// follows the sequence of the metadata, and lastHidden is shared by subscribers with the same rights.
+	matches, lastHidden []string
+	matchedAt           uint64
 }
 
 // checkRegex leaves the syntax to Go, which follows RE2 as Kafka does.
@@ -76,6 +81,14 @@ func matchingTopics(expression string, image *metadata.Image) (names []string) {
 	return names
 }
 
+func (v visit) resolveRegex(expression string, image *metadata.Image, topics []string) {
+	c := v.consumer
+	if r := c.regexes[expression]; r.resolvedMs == 0 || !slices.Equal(topics, r.topics) {
+		r.topics, r.sequence, r.resolvedMs = topics, int64(image.Sequence()), v.step.Now.UnixMilli()
+		c.unsaved.regexes = append(c.unsaved.regexes, expression)
+	}
+}
+
 func (c *consumerGroup) dropRegex(expression string) {
 	delete(c.regexes, expression)
 	c.unsaved.regexes = append(c.unsaved.regexes, expression)
@@ -93,11 +106,8 @@ func (v visit) refreshTopics(membersChanged bool) {
 	for expression, r := range c.regexes {
 		if r.subscribers == 0 {
 			c.dropRegex(expression)
-		} else if metadataChanged || r.resolvedMs == 0 {
-			if topics := matchingTopics(expression, image); r.resolvedMs == 0 || !slices.Equal(topics, r.topics) {
-				r.topics, r.sequence, r.resolvedMs = topics, int64(image.Sequence()), v.step.Now.UnixMilli()
-				c.unsaved.regexes = append(c.unsaved.regexes, expression)
-			}
+		} else if screened := v.screen != nil || r.matchedAt != 0; !screened && (metadataChanged || r.resolvedMs == 0) {
+			v.resolveRegex(expression, image, matchingTopics(expression, image))
 		}
 	}
 	if hash := hashTopics(c.subscribedTopics(), image); membersChanged || hash != c.topicsHash {
@@ -134,7 +144,7 @@ func (c *consumerGroup) topicsOf(m *consumerMember) []string {
 	if m.regex == "" {
 		return m.topics
 	}
-	return slices.Concat(m.topics, c.regexes[m.regex].topics)
+	return append(slices.DeleteFunc(slices.Clone(c.regexes[m.regex].topics), m.hides), m.topics...)
 }
 
 // updateTargets runs the assignor, unless it has been run for the group's epoch.

@@ -90,6 +90,8 @@ type visit struct {
 	*shard
 	*group
 	step *coordinator.Step
+	// screen is set only for a ConsumerGroupHeartbeat.
+	screen Screen
 }
 
 func (s *shard) visit(step *coordinator.Step, groupID string, operation func(visit) error) error {

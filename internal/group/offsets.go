@@ -20,7 +20,8 @@ type Offset struct {
 	Offset      int64
 	LeaderEpoch int32
 	Metadata    string
-	Err         error
+	// Err, if it is set in a request, is the answer.
+	Err error
 }
 
 func (o *Offset) partition() topicPartition { return topicPartition{o.Topic, o.Partition} }
@@ -40,10 +41,12 @@ type Commit struct {
 	Offsets   []Offset
 }
 
-// Fail gives err, unless it is nil, to every offset whose partition is not unknown.
+// Fail gives err, unless it is nil, to every offset whose partition is neither unknown nor forbidden.
 func (c *Commit) Fail(err error) {
 	for i := range c.Offsets {
-		if o := &c.Offsets[i]; err != nil && !errors.Is(o.Err, kerr.UnknownTopicOrPartition) && !errors.Is(o.Err, kerr.UnknownTopicID) {
+		switch o := &c.Offsets[i]; {
+		case err == nil, errors.Is(o.Err, kerr.UnknownTopicOrPartition), errors.Is(o.Err, kerr.UnknownTopicID), errors.Is(o.Err, kerr.TopicAuthorizationFailed):
+		default:
 			o.Err = err
 		}
 	}
@@ -62,12 +65,13 @@ type Fetch struct {
 	Offsets []Offset
 }
 
-// resolveTopics reports whether any offset is for a partition that exists.
+// resolveTopics reports whether any offset without an error is for a partition that exists.
 func resolveTopics(image *metadata.Image, offsets []Offset, byID bool) (anyKnown bool) {
 	for i := range offsets {
 		o := &offsets[i]
 		topic, found := topicOf(image, o, byID)
 		switch {
+		case o.Err != nil:
 		case !found && byID:
 			o.Err = kerr.UnknownTopicID
 		case !found || o.Partition < 0 || o.Partition >= topic.PartitionCount:
@@ -187,6 +191,7 @@ func (v visit) fetch(fetch Fetch) ([]Offset, error) {
 		partition := topicPartition{topic.Name, o.Partition}
 		stored, found := v.committed[partition]
 		switch {
+		case o.Err != nil:
 		case !exists && fetch.ByTopicID:
 			o.Err = kerr.UnknownTopicID
 		case fetch.RequireStable && len(v.pending[partition]) > 0:

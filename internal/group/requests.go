@@ -83,11 +83,14 @@ func (c *Coordinator) Leave(ctx context.Context, groupID string, members []kmsg.
 }
 
 // ConsumerHeartbeat answers ConsumerGroupHeartbeat.
-func (c *Coordinator) ConsumerHeartbeat(ctx context.Context, client Client, request *kmsg.ConsumerGroupHeartbeatRequest) (kmsg.ConsumerGroupHeartbeatResponse, error) {
+func (c *Coordinator) ConsumerHeartbeat(
+	ctx context.Context, client Client, screen Screen, request *kmsg.ConsumerGroupHeartbeatRequest,
+) (kmsg.ConsumerGroupHeartbeatResponse, error) {
 	if err := checkConsumerHeartbeat(request); err != nil {
 		return kmsg.ConsumerGroupHeartbeatResponse{}, err
 	}
 	return ask(ctx, c, request.Group, func(v visit) (kmsg.ConsumerGroupHeartbeatResponse, error) {
+		v.screen = screen
 		return v.consumerHeartbeat(client, request)
 	})
 }

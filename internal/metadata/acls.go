@@ -48,6 +48,11 @@ func (a ACL) less(b ACL) bool {
 	return cmp.Or(strings.Compare(a.Host, b.Host), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Permission, b.Permission)) < 0
 }
 
+// SamePattern reports whether two ACLs are for the same resources.
+func (a ACL) SamePattern(b ACL) bool {
+	return a.ResourceType == b.ResourceType && a.PatternType == b.PatternType && a.Name == b.Name
+}
+
 func (a ACL) sizeBytes() int { return len(a.Name) + len(a.Principal) + len(a.Host) }
 
 // Check returns the reason, if any, why no broker could hold the ACL.
@@ -94,9 +99,6 @@ func (m *Image) ACLs() iter.Seq[ACL] { return all(m.acls) }
 
 // ACLCount returns the number of ACLs.
 func (m *Image) ACLCount() int { return m.acls.Len() }
-
-// HasACL reports whether exactly this ACL exists.
-func (m *Image) HasACL(acl ACL) bool { return m.acls.Has(acl) }
 
 // VisitACLs calls visit, in the order of ACLs and until it returns false, with each that does not sort before
 // first. Unlike an iterator it never allocates.

@@ -53,10 +53,18 @@ func (m *Image) CheckNewTopicName(name string) error {
 	case other.name == name:
 		return fmt.Errorf("%w: topic %q already exists", kerr.TopicAlreadyExists, name)
 	default:
-		return fmt.Errorf("%w: %q collides with topic %q, because '.' and '_' count as the same",
-			kerr.InvalidTopicException, name, other.name)
+		return &CollisionError{Name: name, Existing: other.name}
 	}
 }
+
+// CollisionError refuses a name that is too like that of an existing topic.
+type CollisionError struct{ Name, Existing string }
+
+func (e *CollisionError) Error() string {
+	return fmt.Sprintf("%v: %q collides with topic %q, because '.' and '_' count as the same", e.Unwrap(), e.Name, e.Existing)
+}
+
+func (*CollisionError) Unwrap() error { return kerr.InvalidTopicException }
 
 func illegalInTopicName(r rune) bool {
 	legal := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' ||

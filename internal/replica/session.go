@@ -85,6 +85,13 @@ func (s *Session) Forget(key SessionKey) {
 	}
 }
 
+// ReadAllNext has the next Run look up and read every partition, even those in which nothing has happened.
+func (s *Session) ReadAllNext() {
+	for _, e := range s.entries {
+		e.Changed()
+	}
+}
+
 // Close stops watching the logs.
 func (s *Session) Close() {
 	for key := range s.entries {
@@ -97,9 +104,7 @@ func (s *Session) Close() {
 func (s *Session) Run(ctx context.Context, f *Fetch, lookUp func(TopicRef) Topic) []SessionKey {
 	if f.Isolation != s.isolation {
 		s.isolation = f.Isolation
-		for _, e := range s.entries {
-			e.Changed()
-		}
+		s.ReadAllNext()
 	}
 	ready := func() bool {
 		s.takeQueue(f, lookUp)

@@ -19,13 +19,13 @@ import (
 // maxListedHolders bounds each list of holders in an answer. Those with the lowest offsets are kept.
 const maxListedHolders = 20
 
-// Plan says what retention would cut now, in one topic or with "" in all.
-func (m *Manager) Plan(ctx context.Context, name string) (response extension.CutResponse, _ error) {
+// Plan says what retention would cut now, in one topic or with "" in all that are shown.
+func (m *Manager) Plan(ctx context.Context, name string, shown func(topic string) bool) (response extension.CutResponse, _ error) {
 	names := []string{name}
 	if name == "" {
 		names = nil
 		for topic := range m.replicas.Image().Topics() {
-			if !replica.IsInternal(topic.Name) {
+			if !replica.IsInternal(topic.Name) && shown(topic.Name) {
 				names = append(names, topic.Name)
 			}
 		}

@@ -80,6 +80,9 @@ func (m *Manager) reportHolds(t target, d decision, cause string) {
 	}
 }
 
+// GroupOf returns the group that a holder's name stands for, if any.
+func GroupOf(holder string) (id string, isGroup bool) { return strings.CutPrefix(holder, groupPrefix) }
+
 // isGroup reports whether a hold is a group's committed offset.
 func isGroup(hold log.Hold) bool {
 	return strings.HasPrefix(hold.Holder, groupPrefix) && hold.Offset > 0
