@@ -34,9 +34,7 @@ type Broker struct {
 }
 
 func ask[Request, Response any](ctx context.Context, b Broker, operation extension.Operation[Request, Response], request Request) (Response, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
-	defer cancel()
-	return operation.Send(ctx, b.Client, request)
+	return operation.SendWithinQuota(ctx, b.Client, b.Timeout, request)
 }
 
 func sleep(ctx context.Context, duration time.Duration) error {

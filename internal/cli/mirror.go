@@ -91,9 +91,8 @@ func (o *mirrorOptions) connected(cmd *cobra.Command, job relay.MirrorOptions, r
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
 	// An empty append shows that the target is a Cordwood, before any topic is created there.
-	probeCtx, cancel := context.WithTimeout(ctx, o.client.timeout)
-	defer cancel()
-	if _, err := extension.MirrorAppend.Send(probeCtx, job.Target, extension.MirrorAppendRequest{}); errors.Is(err, extension.ErrUnsupported) {
+	_, err = extension.MirrorAppend.SendWithinQuota(ctx, job.Target, o.client.timeout, extension.MirrorAppendRequest{})
+	if errors.Is(err, extension.ErrUnsupported) {
 		return errors.New("the broker at -b is not a Cordwood that can hold a mirror; -b names the copy's broker, and --from the source")
 	} else if err != nil {
 		return err

@@ -36,6 +36,7 @@ var (
 // may have only a value that asks for none.
 var safeguards = []setting{
 	{name: "create.topic.policy.class.name", kind: noPlugin},
+	{name: "client.quota.callback.class", kind: noPlugin},
 	{name: "alter.config.policy.class.name", kind: noPlugin},
 	{name: "max.connections.per.ip.overrides", kind: noBans},
 	{name: "offsets.topic.replication.factor", kind: oneCopy},

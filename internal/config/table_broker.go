@@ -16,6 +16,7 @@ var brokerTable = slices.Concat(
 	consumerGroupTable,
 	transactionTable,
 	aclTable,
+	quotaTable,
 )
 
 var serverTable = []setting{

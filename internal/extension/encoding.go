@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -37,6 +38,11 @@ func AppendRefusal(dst []byte, code int16, message string) []byte {
 	return append(dst, message...)
 }
 
+// AppendWait ends a refusal with how long the client must wait before it tries again.
+func AppendWait(dst []byte, wait time.Duration) []byte {
+	return binary.BigEndian.AppendUint32(dst, uint32(wait.Milliseconds()))
+}
+
 // splitResponse returns the message in a response's body, or the refusal.
 func splitResponse(body []byte) ([]byte, error) {
 	if len(body) < 4 {
@@ -47,7 +53,11 @@ func splitResponse(body []byte) ([]byte, error) {
 	case end > len(body):
 		return nil, errShortResponse
 	case code != 0:
-		return nil, &Error{Code: code, Message: string(body[4:end])}
+		refusal := &Error{Code: code, Message: string(body[4:end])}
+		if len(body) >= end+4 {
+			refusal.Wait = time.Duration(binary.BigEndian.Uint32(body[end:])) * time.Millisecond
+		}
+		return nil, refusal
 	}
 	return body[end:], nil
 }

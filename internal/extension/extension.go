@@ -4,7 +4,8 @@
 // A request's body is its message. A response's body is Kafka's error code (int16), an explanation
 // (int16 length, then text), and the message if the code is 0. A message is a JSON object, unless its
 // type has AppendBinary and UnmarshalBinary. A broker refuses a request with a field that it does not
-// know, so that no option is ignored in silence; a client passes over such fields.
+// know, so that no option is ignored in silence; a client passes over such fields. A refusal for a quota
+// ends in the milliseconds to wait (int32).
 package extension
 
 import (
@@ -32,6 +33,9 @@ const (
 	SoftwareName = "cordwood"
 )
 
+// maxQuotaWait is how soon a client notices that its quota has been raised.
+const maxQuotaWait = 10 * time.Second
+
 // ErrUnsupported means that the other side does not serve an operation.
 var ErrUnsupported = errors.New("the broker is not Cordwood, or is a release without this operation")
 
@@ -54,6 +58,8 @@ type Operation[Request, Response any] struct {
 type Error struct {
 	Code    int16
 	Message string
+	// Wait is positive if the client is over a quota.
+	Wait time.Duration
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -82,6 +88,26 @@ func (o Operation[Request, Response]) Send(ctx context.Context, broker kmsg.Requ
 		err = readMessage(message, &response, false)
 	}
 	return response, err
+}
+
+// SendWithinQuota is Send with a timeout that does not count the waits which the client's quota imposes.
+func (o Operation[Request, Response]) SendWithinQuota(
+	ctx context.Context, broker kmsg.Requestor, timeout time.Duration, request Request,
+) (Response, error) {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		response, err := o.Send(attempt, broker, request)
+		cancel()
+		refusal, refused := errors.AsType[*Error](err)
+		if !refused || refusal.Wait == 0 {
+			return response, err
+		}
+		select {
+		case <-time.After(min(refusal.Wait, maxQuotaWait)):
+		case <-ctx.Done():
+			return response, ctx.Err()
+		}
+	}
 }
 
 // isUnknownTo asks, because kgo's own error for this case cannot be told from others.

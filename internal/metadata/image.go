@@ -84,7 +84,7 @@ type Image struct {
 	acls           *btree.BTreeG[ACL]
 	aclBytes       int
 	credentials    *btree.BTreeG[SetCredential]
-	quotas         *btree.BTreeG[SetQuotas]
+	quotas         *btree.BTreeG[SetQuota]
 }
 
 type foldedName struct{ folded, name string }
@@ -114,7 +114,7 @@ func NewImage() *Image {
 		groupSettings: btree.NewG(treeDegree, func(a, b SetGroupSettings) bool { return a.Group < b.Group }),
 		acls:          btree.NewG(treeDegree, ACL.less),
 		credentials:   btree.NewG(treeDegree, SetCredential.less),
-		quotas:        btree.NewG(treeDegree, SetQuotas.less),
+		quotas:        btree.NewG(treeDegree, SetQuota.less),
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -66,11 +67,15 @@ type fetcher struct {
 	committed bool
 	timeout   time.Duration
 	rounds    uint64
+	// throttle is the longest wait that a quota imposed in the last round, in milliseconds.
+	throttle atomic.Int32
 }
 
 // round asks each leader once, and returns an outcome for each cursor, in order.
 func (f *fetcher) round(ctx context.Context, cursors []*cursor, partitionBytes int32, wait time.Duration) []fetched {
-	ctx, cancel := context.WithTimeout(ctx, f.timeout+wait)
+	// kgo waits a throttle out before it sends the next request, which is no failure of the broker's.
+	throttle := time.Duration(f.throttle.Swap(0)) * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, f.timeout+wait+throttle)
 	defer cancel()
 	f.rounds++
 	outcomes, byLeader := make([]fetched, len(cursors)), map[int32][]share{}
@@ -126,6 +131,9 @@ func (f *fetcher) ask(ctx context.Context, leader int32, shares []share, partiti
 	response, err := request.RequestWith(ctx, f.client.Broker(int(leader)))
 	if err != nil {
 		return err
+	}
+	for longest := f.throttle.Load(); response.ThrottleMillis > longest && !f.throttle.CompareAndSwap(longest, response.ThrottleMillis); {
+		longest = f.throttle.Load()
 	}
 	served := false
 	for _, topic := range response.Topics {

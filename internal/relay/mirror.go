@@ -256,9 +256,7 @@ func (m *mirror) store(ctx context.Context, plan *mirrorPlan, appends []extensio
 		for ; count < min(len(appends), extension.MaxMirrorPartitions) && size+len(appends[count].Batches) <= fetchBytes; count++ {
 			size += len(appends[count].Batches)
 		}
-		requestCtx, cancel := context.WithTimeout(ctx, m.Timeout)
-		response, err := extension.MirrorAppend.Send(requestCtx, m.Target, extension.MirrorAppendRequest{Partitions: appends[:count]})
-		cancel()
+		response, err := extension.MirrorAppend.SendWithinQuota(ctx, m.Target, m.Timeout, extension.MirrorAppendRequest{Partitions: appends[:count]})
 		if err == nil && len(response.Partitions) != count {
 			err = finalf("the answer is for %d partitions, not %d", len(response.Partitions), count)
 		}
