@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,23 +23,29 @@ import (
 // allPartitions is the default of --partition.
 const allPartitions = -1
 
+// protocolPrefix may come before an address, as in a broker's settings. It has no effect.
+var protocolPrefix = regexp.MustCompile(`(SASL_)?(PLAINTEXT|SSL)://`)
+
 // clientOptions are the flags of every command that talks to a broker.
 type clientOptions struct {
 	bootstrap string
 	timeout   time.Duration
 	// flag is where the address came from, if that is not --bootstrap-server.
-	flag string
+	flag     string
+	security *commandConfig
 }
 
-// other returns the options for a second cluster, whose address is the value of a flag.
-func (o *clientOptions) other(flag, address string) clientOptions {
-	return clientOptions{bootstrap: address, timeout: o.timeout, flag: flag}
+// other returns the options for a second cluster, whose address is the value of a flag. It never gets
+// the first one's credentials.
+func (o *clientOptions) other(flag, address string, security *commandConfig) clientOptions {
+	return clientOptions{bootstrap: address, timeout: o.timeout, flag: flag, security: security}
 }
 
 func (o *clientOptions) addFlags(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&o.bootstrap, "bootstrap-server", "b", "localhost:9092", "the broker's `HOST:PORT`")
 	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long to wait for the broker to answer")
+	o.security = addCommandConfigFlag(cmd, "command-config", "the broker")
 }
 
 // connect returns a client that has reached a broker once. Left alone, a client would retry a wrong
@@ -47,9 +54,13 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	if o.timeout < time.Second {
 		return nil, usagef("--timeout must be at least 1s")
 	}
-	seeds := strings.FieldsFunc(strings.ReplaceAll(o.bootstrap, "PLAINTEXT://", ""), func(r rune) bool { return r == ',' || r == ' ' })
+	seeds := strings.FieldsFunc(protocolPrefix.ReplaceAllString(o.bootstrap, ""), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(seeds) == 0 || strings.Contains(strings.Join(seeds, ""), "/") {
 		return nil, usagef("%s takes HOST:PORT, not %q", cmp.Or(o.flag, "--bootstrap-server"), o.bootstrap)
+	}
+	security, err := o.security.load()
+	if err != nil {
+		return nil, err
 	}
 	client, err := kgo.NewClient(slices.Concat(extension.ClientOptions(), []kgo.Opt{
 		kgo.SeedBrokers(seeds...),
@@ -57,7 +68,7 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 		kgo.DisableClientMetrics(),
 		kgo.RetryTimeout(o.timeout / 4),
 		kgo.MetadataMinAge(100 * time.Millisecond),
-	}, extra)...)
+	}, security.Options(), extra)...)
 	if err != nil {
 		return nil, usageError{err}
 	}
@@ -65,6 +76,9 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 	defer cancel()
 	if err := client.Ping(ctx); err != nil {
 		client.Close()
+		if cause := security.Explain(err); cause != nil {
+			return nil, fmt.Errorf("cannot connect to the broker at %s: %w (%s)", o.bootstrap, cause, o.security)
+		}
 		if errno, ok := errors.AsType[syscall.Errno](err); ok {
 			err = errno
 		} else if ctx.Err() != nil {

@@ -17,6 +17,7 @@ const minMirrorInterval = 10 * time.Millisecond
 type mirrorOptions struct {
 	client   clientOptions
 	from     string
+	fromSecurity *commandConfig
 	settings []string
 	job      relay.MirrorOptions
 }
@@ -41,6 +42,7 @@ at once, and takes no other records until it is promoted.`,
 	}
 	options.client.addFlags(cmd)
 	cmd.PersistentFlags().StringVar(&options.from, "from", "", "the source cluster's `HOST:PORT`")
+	options.fromSecurity = addCommandConfigFlag(cmd, "from-command-config", "the source")
 	flags, job := cmd.Flags(), &options.job
 	flags.StringSliceVar(&job.Topics, "topic", nil, "copy only this `TOPIC`; may be repeated (default: all, and those created later)")
 	flags.StringArrayVar(&options.settings, "set", nil, "give each topic that is created the setting `KEY=VALUE`; may be repeated")
@@ -78,7 +80,7 @@ type mirrorTask func(context.Context, relay.MirrorOptions) (string, error)
 // connected completes a job with its clients, of which the source's is nil without --from, and runs it.
 func (o *mirrorOptions) connected(cmd *cobra.Command, job relay.MirrorOptions, run mirrorTask) (err error) {
 	if o.from != "" {
-		source := o.client.other("--from", o.from)
+		source := o.client.other("--from", o.from, o.fromSecurity)
 		if job.Source, err = source.connect(cmd.Context()); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 type replayOptions struct {
 	client      clientOptions
 	toServer    string
+	toSecurity *commandConfig
 	from, until position
 	job         relay.ReplayOptions
 }
@@ -33,6 +34,7 @@ An offset applies to each partition. A target that is missing is created like th
 	flags, job := cmd.Flags(), &options.job
 	flags.StringVar(&job.To, "to", "", "write to this `TOPIC`")
 	flags.StringVar(&options.toServer, "to-server", "", "write to the cluster at `HOST:PORT` (default: the source's)")
+	options.toSecurity = addCommandConfigFlag(cmd, "to-command-config", "the cluster at --to-server")
 	flags.Var(&options.from, "from", "begin here (default: the start)")
 	flags.Var(&options.until, "until", "stop before this (default: the end as it is now)")
 	flags.BoolVar(&job.Follow, "follow", false, "go on into the live stream until interrupted")
@@ -55,6 +57,8 @@ func (o replayOptions) check(cmd *cobra.Command) error {
 	switch {
 	case o.job.To == "":
 		return usagef("--to is missing: name the topic to write to")
+	case o.toSecurity.path != "" && o.toServer == "":
+		return usagef("--to-command-config needs --to-server")
 	case sameKind && (o.until.offset < o.from.offset || o.until.time.Before(o.from.time)):
 		return usagef("--until must not come before --from")
 	}
@@ -72,7 +76,7 @@ func (o replayOptions) run(cmd *cobra.Command, topic string) error {
 	defer source.Close()
 	target := o.client
 	if o.toServer != "" {
-		target = o.client.other("--to-server", o.toServer)
+		target = o.client.other("--to-server", o.toServer, o.toSecurity)
 	}
 	job := o.job
 	job.Source, job.DialTarget, job.Topic = source, target.connect, topic
