@@ -99,11 +99,6 @@ func TestThereAreNoACLsQuotasOrUsers(t *testing.T) {
 		{ResourceType: anything, ResourcePatternType: anything, Operation: anything, PermissionType: anything},
 	}}).Results[0].ErrorCode, kerr.SecurityDisabled)
 
-	expect(t, "quotas", ask(c, &kmsg.DescribeClientQuotasRequest{}).Entries, []kmsg.DescribeClientQuotasResponseEntry{})
-	expectCode(t, "a match without a name", ask(c, &kmsg.DescribeClientQuotasRequest{
-		Components: []kmsg.DescribeClientQuotasRequestComponent{{EntityType: "user", MatchType: kmsg.QuotasMatchTypeExact}},
-	}).ErrorCode, kerr.InvalidRequest)
-
 	expect(t, "users", ask(c, &kmsg.DescribeUserSCRAMCredentialsRequest{}).Results, nil)
 	expectCode(t, "one user", ask(c, &kmsg.DescribeUserSCRAMCredentialsRequest{
 		Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "a"}},

@@ -22,7 +22,7 @@ type quotaChange struct {
 
 func (c call) alterClientQuotas(request *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
 	changes := make([]quotaChange, len(request.Entries))
-	if c.mayOnCluster(kmsg.ACLOperationAlterConfigs) {
+	if c.mayOnCluster(opAlterConfigs) {
 		for i, entry := range request.Entries {
 			changes[i] = readQuotaChange(entry)
 		}

@@ -58,6 +58,7 @@ type Handler struct {
 	logger       *slog.Logger
 	metrics      metrics
 	sessions     *sessionCache
+	throttling   throttling
 	// routes and ownRoutes are indexed by key, the second from extension.FirstKey. They hold nil for a
 	// request that is not served.
 	routes, ownRoutes []*route
@@ -87,6 +88,7 @@ func New(options Options) *Handler {
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		metrics:       newMetrics(options.Metrics),
+		throttling:    newThrottling(options.Settings.Quotas, options.Metrics),
 		routes:        make([]*route, kmsg.MaxKey+1),
 		ownRoutes:     make([]*route, extension.LastKey-extension.FirstKey+1),
 		largeRequests: make(chan struct{}, maxLargeRequests),

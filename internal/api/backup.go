@@ -42,6 +42,7 @@ func backupReadRoute() route {
 			reply.Bytes = extension.AppendRefusal(reply.Bytes, c.code(err), explain(err))
 			return nil
 		}
+		c.charge(metadata.ConsumerByteRate, slice.Len())
 		reply.Bytes = extension.AppendRefusal(reply.Bytes, 0, "")
 		return wire.AppendRange(reply, slice)
 	}

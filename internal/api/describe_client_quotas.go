@@ -14,7 +14,7 @@ import (
 func (c call) describeClientQuotas(request *kmsg.DescribeClientQuotasRequest) *kmsg.DescribeClientQuotasResponse {
 	response := kmsg.NewPtrDescribeClientQuotasResponse()
 	err := checkQuotaFilter(request.Components)
-	if !c.mayOnCluster(kmsg.ACLOperationDescribeConfigs) {
+	if !c.mayOnCluster(opDescribeConfigs) {
 		err = kerr.ClusterAuthorizationFailed
 	}
 	if response.ErrorCode, response.ErrorMessage = c.failure(err); err != nil {

@@ -41,6 +41,8 @@ type fetching struct {
 	// wanted runs parallel to Fetch.Reads.
 	wanted    []wantedPartition
 	forgotten []replica.SessionKey
+	// throttled is positive if the client came with no quota left. Nothing is then read, so its session misses nothing.
+	throttled time.Duration
 }
 
 type wantedPartition struct{ index, currentEpoch int32 }
@@ -54,6 +56,7 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 	if !f.decode(body) {
 		return errMalformed
 	}
+	f.applyQuota()
 	var sessionID int32
 	var sessionErr error
 	if f.sessionEpoch == newSessionEpoch || f.sessionEpoch == noSessionEpoch {
@@ -62,7 +65,7 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 		sessionID, sessionErr = f.runIncremental(ctx)
 	}
 	out := c.encoder(reply)
-	out.int32(0) // throttle time
+	out.int32(c.throttle(metadata.ConsumerByteRate, f.chargeQuota(), reply))
 	if c.version >= 7 {
 		out.int16(c.code(sessionErr))
 		out.int32(sessionID)
@@ -76,6 +79,10 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 func (f *fetching) runFull(ctx context.Context) int32 {
 	if f.sessionID != 0 {
 		f.sessions.close(f.sessionID, f.client.Principal)
+	}
+	if f.throttled > 0 {
+		f.topics = emptied(f.topics)
+		return 0
 	}
 	f.resolve()
 	f.Run(ctx)
@@ -115,6 +122,9 @@ func (f *fetching) runIncremental(ctx context.Context) (int32, error) {
 		session.Forget(key)
 	}
 	f.topics, f.wanted, f.Reads = emptied(f.topics), emptied(f.wanted), emptied(f.Reads)
+	if f.throttled > 0 {
+		return f.sessions.release(session, time.Now()), nil
+	}
 	lookUp := func(ref replica.TopicRef) replica.Topic {
 		return f.lookUp(opRead, topicEntry{name: ref.Name, id: ref.ID})
 	}

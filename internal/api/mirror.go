@@ -20,6 +20,7 @@ func (c call) mirrorAppend(ctx context.Context, request extension.MirrorAppendRe
 	// All are appended before any is waited for, so that they share a commit.
 	writes, errs := make([]replica.MirroredWrite, len(request.Partitions)), make([]error, len(request.Partitions))
 	for i, partition := range request.Partitions {
+		c.charge(metadata.ProducerByteRate, len(partition.Batches))
 		if errs[i] = c.needOnTopicID(opWrite, metadata.TopicID(partition.TopicID)); errs[i] != nil {
 			continue
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/wire"
 	"github.com/cordwood/cordwood/log"
@@ -98,7 +99,7 @@ func (c call) produce(ctx context.Context, body []byte, reply *wire.Reply) error
 		out.noTags()
 		batches = batches[topic.partitions:]
 	}
-	out.int32(0) // throttle time
+	out.int32(c.throttle(metadata.ProducerByteRate, c.charge(metadata.ProducerByteRate, len(body)), reply))
 	out.noTags()
 	p.transactionalID, p.topics, p.batches = nil, emptied(p.topics), emptied(p.batches)
 	reply.Pending, reply.Omit = p, p.acks == 0

@@ -143,7 +143,7 @@ func TestAThrottledFetchIsEmptyAndKeepsItsSession(t *testing.T) {
 
 	// Each throttled request mutes its connection, so the session goes on over another.
 	first := ask(s.dial(), in.next(nil))
-	in.expectNews("one batch, though it is above the allowance", first, "0 true")
+	in.expectNews("one batch, though it is above the allowance", first, "0 true", "1 false", "2 false")
 	second := ask(s.dial(), in.next(map[int32]int64{0: 2}))
 	in.expectNews("over the quota", second)
 	muted, full := s.dial(), fetching(from, 0)

@@ -75,6 +75,7 @@ func table() []row {
 		{kmsg.ListPartitionReassignments, 0, 0, listBytes, decoded(call.listPartitionReassignments)},
 		{kmsg.OffsetDelete, 0, 0, listBytes, waiting(call.offsetDelete)},
 		{kmsg.DescribeClientQuotas, 0, 1, fixedBytes, decoded(call.describeClientQuotas)},
+		{kmsg.AlterClientQuotas, 0, 1, listBytes, decoded(call.alterClientQuotas)},
 		{kmsg.DescribeUserSCRAMCredentials, 0, 0, fixedBytes, decoded(call.describeUserSCRAMCredentials)},
 		{kmsg.DescribeQuorum, 0, 2, fixedBytes, decoded(call.describeQuorum)},
 		{kmsg.UpdateFeatures, 0, 2, fixedBytes, decoded(call.updateFeatures)},

@@ -7,6 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
@@ -26,11 +27,11 @@ func ownTable() []route {
 
 		// Backup has the keys from 20020.
 		own(extension.BackupCut, fixedBytes, call.backupCut),
-		backupReadRoute(),
+		withinQuota(metadata.ConsumerByteRate, backupReadRoute()),
 		own(extension.PauseCompaction, fixedBytes, call.pauseCompaction),
 
 		// Replay has the keys from 20040.
-		own(extension.MirrorAppend, anyBytes, call.mirrorAppend),
+		withinQuota(metadata.ProducerByteRate, own(extension.MirrorAppend, anyBytes, call.mirrorAppend)),
 		own(extension.MirrorPromote, listBytes, call.mirrorPromote),
 	}
 }

@@ -70,6 +70,27 @@ func (c call) throttle(key metadata.QuotaKey, wait time.Duration, reply *wire.Re
 	return int32(wait.Milliseconds())
 }
 
+// applyQuota keeps a fetch within what is left of its client's quota.
+func (f *fetching) applyQuota() {
+	wanted := f.MaxBytes
+	if f.MaxBytes, f.throttled = f.allowance(metadata.ConsumerByteRate, wanted); f.MaxBytes < wanted {
+		f.MinBytes = min(f.MinBytes, f.MaxBytes)
+	}
+}
+
+// chargeQuota counts the records that a fetch has found, and returns how long its client must wait.
+func (f *fetching) chargeQuota() time.Duration {
+	q, limited := f.quota(metadata.ConsumerByteRate)
+	if !limited || f.throttled > 0 {
+		return f.throttled
+	}
+	bytes := 0
+	for i := range f.Reads {
+		bytes += f.Reads[i].Fetched.Batches.Len()
+	}
+	return f.throttling.meters.Charge(q, bytes, time.Now())
+}
+
 func (c call) countThrottle(key metadata.QuotaKey, wait time.Duration) {
 	if wait == 0 {
 		return

@@ -15,11 +15,11 @@ import (
 const minMirrorInterval = 10 * time.Millisecond
 
 type mirrorOptions struct {
-	client   clientOptions
-	from     string
+	client       clientOptions
+	from         string
 	fromSecurity *commandConfig
-	settings []string
-	job      relay.MirrorOptions
+	settings     []string
+	job          relay.MirrorOptions
 }
 
 func newMirrorCommand() *cobra.Command {

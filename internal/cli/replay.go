@@ -12,7 +12,7 @@ import (
 type replayOptions struct {
 	client      clientOptions
 	toServer    string
-	toSecurity *commandConfig
+	toSecurity  *commandConfig
 	from, until position
 	job         relay.ReplayOptions
 }

@@ -85,8 +85,8 @@ var kafkaFlags = map[string]string{
 	"create --topic":              "give the topic as an argument",
 	"produce --topic":             "give the topic as an argument",
 	"consume --topic":             "give the topic as an argument",
-	"produce --producer.config": "give the file with --command-config",
-	"consume --consumer.config": "give the file with --command-config",
+	"produce --producer.config":   "give the file with --command-config",
+	"consume --consumer.config":   "give the file with --command-config",
 	"consume --from-beginning":    "reading from the start is the default",
 }
 

@@ -40,7 +40,7 @@ type Broker struct {
 	Groups                          Groups
 	Transactions                    Transactions
 	ACL                             ACL
-	Quotas Quotas
+	Quotas                          Quotas
 
 	// Storage lacks only the logger and the metrics.
 	Storage logmanager.Options

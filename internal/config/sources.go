@@ -55,7 +55,7 @@ type input struct {
 func (s Sources) read() (inputs map[string]input, emptyFile string, _ error) {
 	inputs = map[string]input{}
 	if s.File != "" {
-		entries, err := readProperties(s.File)
+		entries, err := ReadProperties(s.File)
 		if err != nil {
 			return nil, "", fmt.Errorf("cannot read the settings file: %w", err)
 		}
@@ -88,8 +88,8 @@ func keyOfVariable(variable string) (string, bool) {
 	return strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name)), true
 }
 
-// readProperties reads as a stream, not through package vfs, because the file may be a pipe.
-func readProperties(path string) (map[string]string, error) {
+// ReadProperties reads as a stream, not through package vfs, because the file may be a pipe.
+func ReadProperties(path string) (map[string]string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err

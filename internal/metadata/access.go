@@ -13,7 +13,7 @@ import (
 type Access struct {
 	ACLs        []CreateACL     `json:"acls,omitempty"`
 	Credentials []SetCredential `json:"credentials,omitempty"`
-	Quotas      []SetQuota     `json:"quotas,omitempty"`
+	Quotas      []SetQuota      `json:"quotas,omitempty"`
 }
 
 // Access returns each kind in order.

@@ -32,8 +32,8 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	DeleteACL{}.kind():           decodeEdit[DeleteACL],
 	SetCredential{}.kind():       decodeEdit[SetCredential],
 	DeleteCredential{}.kind():    decodeEdit[DeleteCredential],
-	SetQuota{}.kind():           decodeEdit[SetQuota],
-DeleteQuota{}.kind(): decodeEdit[DeleteQuota],
+	SetQuota{}.kind():            decodeEdit[SetQuota],
+	DeleteQuota{}.kind():         decodeEdit[DeleteQuota],
 }
 
 type taggedEdit[Body any] struct {
