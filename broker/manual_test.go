@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -14,8 +15,10 @@ import (
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
@@ -56,15 +59,22 @@ func TestManualListsEveryMetric(t *testing.T) {
 	}
 }
 
-// startTroubled returns a broker that has met with damage and with a failing job, since some metrics
+// startTroubled returns a broker that has met with a refusal, damage and a failing job, since some metrics
 // appear only then.
 func startTroubled(t *testing.T) fixture {
 	disk := crashfs.New(1)
 	f := start(t, inMemory(Options{FS: disk, Settings: map[string]string{
+		"authorizer.class.name": config.StandardAuthorizer, "allow.everyone.if.no.acl.found": "true",
 		"log.initial.task.delay.ms": "0", "log.scrub.interval.ms": "10", "log.roll.ms": "1",
 		"replica.high.watermark.checkpoint.interval.ms": "10", "log.flush.offset.checkpoint.interval.ms": "10",
 	}}))
 	f.createTopic("t", 1)
+	_, err := f.admin.CreateACLs(bounded(t), kadm.NewACLs().Topics("secret").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpAll).Deny("User:*"))
+	must(t, err)
+	_, err = f.admin.Metadata(bounded(t), "secret")
+	if _, refused := errors.AsType[*kadm.AuthError](err); !refused {
+		t.Fatalf("describing a forbidden topic: %v", err)
+	}
 	f.produce("t", 0, "to be damaged")
 	must(t, disk.Corrupt("/data/t-0/00000000000000000000.log", 70, []byte("????")))
 	eventually(t, "the damage is found", func() bool {

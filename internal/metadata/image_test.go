@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 func topicID(n int) TopicID { return TopicID{14: byte(n >> 8), 15: byte(n)} }
@@ -62,7 +63,12 @@ func everyKindOfEdit() []Edit {
 		SetGroupSettings{Group: "kept", Settings: map[string]string{"scope": "group"}},
 		SetGroupSettings{Group: "reset", Settings: map[string]string{"scope": "group"}}, SetGroupSettings{Group: "reset"},
 		AllocateProducerIDs{Node: 1, First: 0, Count: 1000},
+		CreateACL(readACL("kept")), CreateACL(readACL("deleted")), DeleteACL(readACL("deleted")),
 	}
+}
+
+func readACL(topic string) ACL {
+	return ACL{kmsg.ACLResourceTypeTopic, topic, kmsg.ACLResourcePatternTypeLiteral, "User:alice", "*", kmsg.ACLOperationRead, kmsg.ACLPermissionTypeAllow}
 }
 
 func TestEditsTakeEffect(t *testing.T) {
