@@ -22,6 +22,7 @@ import (
 	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/adopt"
 	"github.com/cordwood/cordwood/internal/api"
+	"github.com/cordwood/cordwood/internal/auth"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/console"
 	"github.com/cordwood/cordwood/internal/group"
@@ -44,6 +45,7 @@ type Broker struct {
 	health   health
 
 	// The parts, in the order in which they start. After a failed start the later ones are nil.
+	auth         *auth.Manager
 	listeners    []wire.Listener
 	authorizer   *acl.Authorizer
 	httpAddr     string
@@ -99,36 +101,24 @@ func (b *Broker) logServing(took time.Duration) {
 // start binds the ports first: a taken one is then found before any file is touched, and clients
 // that come during recovery wait in the kernel's queue instead of backing off.
 func (b *Broker) start(ctx context.Context, options Options) error {
-	for _, listener := range b.settings.Listeners {
-		socket, err := listen(ctx, listener.Bind.String(), "--listen or the listeners setting")
-		if err != nil {
-			return err
-		}
-		b.listeners = append(b.listeners, wire.Listener{Name: listener.Name, Socket: socket})
-	}
-	var err error
-	if b.authorizer, err = acl.Open(b.settings.ACL, b.logger, b.metrics); err != nil {
+	if err := b.openPorts(ctx, options.HTTP); err != nil {
 		return err
-	}
-	if options.HTTP != "" {
-		socket, err := listen(ctx, options.HTTP, "--http, which also takes off")
-		if err != nil {
-			return err
-		}
-		b.httpAddr = socket.Addr().String()
-		b.console = console.Serve(socket, console.Options{Status: b.health.status, Metrics: b.metrics, Logger: b.logger})
 	}
 	replicas, err := b.openStorage(ctx, options.FS)
 	if err != nil {
 		return explainStorage(err)
 	}
 	b.authorizer.Warn(replicas.Image(), b.logger)
+	if err := b.auth.CreateInitialUsers(replicas.Image(), replicas.Commit); err != nil {
+		return err
+	}
+	b.warnOfExposedPorts()
 	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
 	b.retention.Start(replicas, b.groups)
 	handler := api.New(api.Options{
 		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention, Authorizer: b.authorizer,
-		Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
+		Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	_, spareDescriptors := volume.SplitDescriptors()
@@ -140,6 +130,33 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		IdleTimeout:         b.settings.ConnectionsMaxIdle,
 		Logger:              b.logger,
 		Metrics:             b.metrics,
+	})
+	return nil
+}
+
+// openPorts binds the listeners, and serves HTTP on httpAddr unless that is empty.
+func (b *Broker) openPorts(ctx context.Context, httpAddr string) (err error) {
+	if b.auth, err = auth.Open(auth.Options{Settings: b.settings, Logger: b.logger, Metrics: b.metrics}); err != nil {
+		return err
+	}
+	for _, listener := range b.settings.Listeners {
+		socket, err := listen(ctx, listener.Bind.String(), "--listen or the listeners setting")
+		if err != nil {
+			return err
+		}
+		b.listeners = append(b.listeners, wire.Listener{Name: listener.Name, Socket: socket, TLS: b.auth.Gate(listener.Name).TLS()})
+	}
+	if b.authorizer, err = acl.Open(b.settings.ACL, b.logger, b.metrics); err != nil || httpAddr == "" {
+		return err
+	}
+	socket, err := listen(ctx, httpAddr, "--http, which also takes off")
+	if err != nil {
+		return err
+	}
+	b.httpAddr = socket.Addr().String()
+	b.console = console.Serve(socket, console.Options{
+		Status: b.health.status, Metrics: b.metrics, TLS: b.auth.HTTP().TLS(), Logger: b.logger,
+		Access: console.Access{Gate: b.auth.HTTP(), Authorizer: b.authorizer, Image: b.health.image},
 	})
 	return nil
 }
@@ -235,6 +252,9 @@ func (b *Broker) stop() error {
 	}
 	if b.console != nil {
 		errs = append(errs, b.console.Close())
+	}
+	if b.auth != nil {
+		b.auth.Close()
 	}
 	return errors.Join(append(errs, b.authorizer.Close())...)
 }

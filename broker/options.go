@@ -14,7 +14,8 @@ import (
 type Options struct {
 	// DataDir is short for the setting log.dirs.
 	DataDir string
-	// Listen is short for the setting listeners=PLAINTEXT://HOST:PORT. Port 0 picks a free one.
+	// Listen is the HOST:PORT of the one listener. Port 0 picks a free one. A sole listener in the settings
+	// keeps its protocol; if they have several and one is not PLAINTEXT, Listen must be empty.
 	Listen string
 	// Settings holds broker settings under Kafka's names.
 	Settings map[string]string
@@ -24,7 +25,7 @@ type Options struct {
 	// ConfigFile is the path of a server.properties.
 	ConfigFile string
 
-	// HTTP is the HOST:PORT of /metrics, /healthz and /readyz, or empty for none.
+	// HTTP is the HOST:PORT of /metrics, /healthz, /readyz and /api, or empty for none.
 	HTTP   string
 	Logger *slog.Logger
 
@@ -41,8 +42,5 @@ func (o Options) settings() (*config.Broker, error) {
 	if o.DataDir != "" {
 		overrides["log.dirs"] = o.DataDir
 	}
-	if o.Listen != "" {
-		overrides["listeners"] = "PLAINTEXT://" + o.Listen
-	}
-	return config.Load(config.Sources{File: o.ConfigFile, Environment: o.Environment, Overrides: overrides})
+	return config.Load(config.Sources{File: o.ConfigFile, Environment: o.Environment, Overrides: overrides, Listen: o.Listen})
 }

@@ -1,7 +1,7 @@
 // AlterConfigs, versions 0 to 2. It replaces all the overrides of a topic, a broker or a group.
 //
 // A change is durable and in effect before the answer leaves. Of a broker's settings, only the
-// defaults for topics can be changed.
+// defaults for topics can be changed, and setting a listener's key store to what it is reloads it.
 
 package api
 
@@ -55,6 +55,11 @@ func (c call) alterSettings(resources []resourceChanges, alteration replica.Alte
 			errs[i] = refusal
 		} else if resource.resourceKey == (resourceKey{kind: kmsg.ConfigResourceTypeTopic}) {
 			errs[i] = errNoDefaults
+		}
+		if errs[i] == nil && resource.kind == kmsg.ConfigResourceTypeBroker && len(resource.changes) > 0 {
+			if alteration.Changes, errs[i] = c.reloadKeys(resource.changes, validateOnly); len(alteration.Changes) == 0 && !alteration.Replace {
+				continue
+			}
 		}
 		if errs[i] == nil {
 			alterations, positions = append(alterations, alteration), append(positions, i)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/acl"
+	"github.com/cordwood/cordwood/internal/auth"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
@@ -39,6 +40,8 @@ type Options struct {
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
 	Retention    *retention.Manager
+	// Auth is nil if every client is anonymous.
+	Auth *auth.Manager
 	// Authorizer is nil if every client may do everything.
 	Authorizer *acl.Authorizer
 	// Settings.Listeners says what clients are told to connect to, by wire.Listener.Name.
@@ -53,6 +56,7 @@ type Handler struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	retention    *retention.Manager
+	auth         *auth.Manager
 	authorizer   *acl.Authorizer
 	settings     *config.Broker
 	logger       *slog.Logger
@@ -84,6 +88,7 @@ func New(options Options) *Handler {
 		groups:        options.Groups,
 		transactions:  options.Transactions,
 		retention:     options.Retention,
+		auth:          options.Auth,
 		authorizer:    options.Authorizer,
 		settings:      options.Settings,
 		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
@@ -126,6 +131,9 @@ func (s *session) Route(key, version int16) (wire.Route, error) {
 	if r == nil {
 		return wire.Route{}, fmt.Errorf("%s requests (key %d) are not supported", kmsg.NameForKey(key), key)
 	}
+	if err := s.admit(r); err != nil {
+		return wire.Route{}, err
+	}
 	// A client sends ApiVersions before it knows our versions, and must be able to read the answer.
 	negotiates := r.key == kmsg.ApiVersions
 	if !r.serves(version) && !negotiates {
@@ -142,6 +150,9 @@ func (s *session) Route(key, version int16) (wire.Route, error) {
 
 // Handle implements wire.Session.
 func (s *session) Handle(ctx context.Context, request *wire.Request, reply *wire.Reply) error {
+	if request.Key == wire.RawKey {
+		return s.rawToken(ctx, request.Body, reply)
+	}
 	c := call{Handler: s.handler, session: s, route: s.handler.lookUp(request.Key), client: request.Client, version: request.Version, began: time.Now()}
 	c.route.receivedBytes.Add(float64(len(request.Body)))
 	if err := c.route.serve(c, ctx, request.Body, reply); err != nil {

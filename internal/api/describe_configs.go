@@ -75,7 +75,7 @@ func (c call) scope(kind kmsg.ConfigResourceType, name string) (replica.Scope, e
 
 func describedConfig(entry config.Entry, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {
 	described := kmsg.DescribeConfigsResponseResourceConfig{
-		Name: entry.Name, Value: entry.Value, ReadOnly: entry.ReadOnly, Source: entry.Source, ConfigType: entry.Type,
+		Name: entry.Name, Value: entry.Value, ReadOnly: entry.ReadOnly, Source: entry.Source, ConfigType: entry.Type, IsSensitive: entry.Sensitive,
 	}
 	if request.IncludeDocumentation {
 		described.Documentation = new(entry.Doc)
@@ -83,7 +83,7 @@ func describedConfig(entry config.Entry, request *kmsg.DescribeConfigsRequest) k
 	if request.IncludeSynonyms {
 		for _, synonym := range entry.Synonyms {
 			described.ConfigSynonyms = append(described.ConfigSynonyms, kmsg.DescribeConfigsResponseResourceConfigConfigSynonym{
-				Name: synonym.Name, Value: new(synonym.Value), Source: synonym.Source,
+				Name: synonym.Name, Value: synonym.Value, Source: synonym.Source,
 			})
 		}
 	}

@@ -49,6 +49,7 @@ func table() []row {
 		{kmsg.SyncGroup, 0, 5, listBytes, waiting(call.syncGroup)},
 		{kmsg.DescribeGroups, 0, 6, listBytes, waiting(call.describeGroups)},
 		{kmsg.ListGroups, 0, 5, fixedBytes, waiting(call.listGroups)},
+		{kmsg.SASLHandshake, 0, 1, fixedBytes, call.saslHandshake},
 		{kmsg.ApiVersions, 0, 5, fixedBytes, call.negotiate},
 		{kmsg.CreateTopics, 2, 7, listBytes, decoded(call.createTopics)},
 		{kmsg.DeleteTopics, 1, 6, listBytes, decoded(call.deleteTopics)},
@@ -67,6 +68,7 @@ func table() []row {
 		{kmsg.AlterConfigs, 0, 2, listBytes, decoded(call.alterConfigs)},
 		{kmsg.AlterReplicaLogDirs, 1, 2, listBytes, decoded(call.alterReplicaLogDirs)},
 		{kmsg.DescribeLogDirs, 1, 5, listBytes, decoded(call.describeLogDirs)},
+		{kmsg.SASLAuthenticate, 0, 2, fixedBytes, call.saslAuthenticate},
 		{kmsg.CreatePartitions, 0, 3, listBytes, decoded(call.createPartitions)},
 		{kmsg.DeleteGroups, 0, 3, listBytes, waiting(call.deleteGroups)},
 		{kmsg.ElectLeaders, 0, 2, listBytes, decoded(call.electLeaders)},
@@ -77,6 +79,7 @@ func table() []row {
 		{kmsg.DescribeClientQuotas, 0, 1, fixedBytes, decoded(call.describeClientQuotas)},
 		{kmsg.AlterClientQuotas, 0, 1, listBytes, decoded(call.alterClientQuotas)},
 		{kmsg.DescribeUserSCRAMCredentials, 0, 0, fixedBytes, decoded(call.describeUserSCRAMCredentials)},
+		{kmsg.AlterUserSCRAMCredentials, 0, 0, listBytes, decoded(call.alterUserSCRAMCredentials)},
 		{kmsg.DescribeQuorum, 0, 2, fixedBytes, decoded(call.describeQuorum)},
 		{kmsg.UpdateFeatures, 0, 2, fixedBytes, decoded(call.updateFeatures)},
 		{kmsg.DescribeCluster, 0, 2, fixedBytes, decoded(call.describeCluster)},
@@ -92,7 +95,7 @@ func table() []row {
 
 // name is Kafka's, from which kmsg's differs here and there.
 func (r row) name() string {
-	return strings.NewReplacer("ID", "Id", "ACL", "Acl", "SCRAM", "Scram", "Assignments", "Reassignments").Replace(r.key.Name())
+	return strings.NewReplacer("ID", "Id", "ACL", "Acl", "SCRAM", "Scram", "SASL", "Sasl", "Assignments", "Reassignments").Replace(r.key.Name())
 }
 
 func (r row) serves(version int16) bool { return r.minVersion <= version && version <= r.maxVersion }

@@ -1,10 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +22,10 @@ type Broker struct {
 	Rack   string
 	// Listeners are those to open. There is at least one.
 	Listeners []Listener
+	HTTP      HTTP
+	// InitialUsers is a secret.
+	InitialUsers              string
+	FailedAuthenticationDelay time.Duration
 
 	SocketRequestMaxBytes int
 	QueuedMaxRequestBytes int64
@@ -51,6 +57,10 @@ type Broker struct {
 
 	// given holds the valid settings that were not left to their defaults.
 	given map[string]string
+	// listenerKeys holds the keys in given that belong to one listener, with the strength of their source.
+	listenerKeys map[string]int
+	// withoutKerberos names the listeners that were to offer GSSAPI too.
+	withoutKerberos []string
 	// ignored and unknown hold the other keys that were given: Kafka's, and nobody's.
 	ignored []string
 	unknown []unknownKey
@@ -58,7 +68,7 @@ type Broker struct {
 	emptyFile string
 }
 
-type unknownKey struct{ name, origin string }
+type unknownKey struct{ name, origin, suggestion string }
 
 // Load reads and checks a broker's static settings. An error is one line that names the setting and
 // where it came from.
@@ -67,8 +77,11 @@ func Load(sources Sources) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{given: map[string]string{}, emptyFile: emptyFile}
+	b := &Broker{given: map[string]string{}, listenerKeys: map[string]int{}, emptyFile: emptyFile}
 	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if strings.HasPrefix(name, listenerPrefix) {
+			continue
+		}
 		if err := b.accept(name, inputs[name]); err != nil {
 			return nil, fmt.Errorf("%s: %w", inputs[name].origin, err)
 		}
@@ -92,7 +105,7 @@ func Load(sources Sources) (*Broker, error) {
 	if err := b.consumerGroups.check(b.consumerGroups.defaults, "group."); err != nil {
 		return nil, err
 	}
-	if b.Listeners, err = b.resolveListeners(); err != nil {
+	if err := b.resolveListeners(sources.Listen, inputs); err != nil {
 		return nil, err
 	}
 	if _, err := (Layers{Static: b}).logConfig(nil); err != nil {
@@ -104,12 +117,7 @@ func Load(sources Sources) (*Broker, error) {
 // accept sorts one input into given, ignored or unknown, or refuses it.
 func (b *Broker) accept(name string, in input) error {
 	if s, defined := brokerScope[name]; defined {
-		if err := checkLiteral(name, in.text); err != nil {
-			return err
-		}
-		v, err := s.parse(in.text)
-		b.given[name] = v.text
-		return err
+		return b.give(s, in.text)
 	}
 	if err := checkSafeToIgnore(name, in.text); err != nil {
 		return err
@@ -117,23 +125,51 @@ func (b *Broker) accept(name string, in input) error {
 	switch {
 	case name == "metadata.log.dir":
 		b.KafkaMetadataDir = strings.TrimSpace(in.text)
+	case name == "config.providers" || strings.HasPrefix(name, "config.providers."): // Sources.expand reads them.
 	case isKafkaKey(name):
 		b.ignored = append(b.ignored, name)
-	case in.strict:
-		return fmt.Errorf("%s is not a broker setting%s", quote(name), suggestBrokerKey(name))
 	default:
-		b.unknown = append(b.unknown, unknownKey{name, in.origin})
+		return b.acceptUnknown(name, in)
 	}
 	return nil
 }
 
+func (b *Broker) give(s *setting, text string) error {
+	if err := s.checkLiteral(text); err != nil {
+		return err
+	}
+	v, err := s.parse(text)
+	b.given[s.name] = v.text
+	return err
+}
+
+func (b *Broker) acceptUnknown(name string, in input) error {
+	suggestion := cmp.Or(suggestBrokerKey(name), didYouMean(b.suggestListenerKey(name)))
+	if in.strict {
+		return fmt.Errorf("%s is not a broker setting%s", quote(name), suggestion)
+	}
+	if suggestion == "" && strayLine.MatchString(name) {
+		name = "(hidden, since it looks like a line of a key)"
+	}
+	b.unknown = append(b.unknown, unknownKey{name, in.origin, suggestion})
+	return nil
+}
+
+// strayLine matches what a PEM key leaves behind where a backslash is missing.
+var strayLine = regexp.MustCompile(`^[A-Za-z0-9+/]{20,}(-----END)?$`)
+
 // checkLiteral refuses what its writer cannot have meant to be taken as it stands, as in the name of
 // a new, empty log directory.
-func checkLiteral(name, text string) error {
+func (s *setting) checkLiteral(text string) error {
+	const unexpanded = "variables are not expanded, so write the value itself, or use one of Kafka's config.providers"
 	var problem string
-	switch isDirs := name == "log.dir" || name == "log.dirs"; {
+	switch isDirs := s.name == "log.dir" || s.name == "log.dirs"; {
+	case s.isSecret() && (placeholder.MatchString(text) || shellVariable.MatchString(text)):
+		return fmt.Errorf("%s holds a ${...}: %s", s.name, unexpanded)
+	case s.isSecret(), strings.HasSuffix(s.name, "ssl.principal.mapping.rules"):
+		return nil
 	case strings.Contains(text, "${"):
-		problem = "variables are not expanded, so write the value itself"
+		problem = unexpanded
 	case strings.HasPrefix(text, `"`) || strings.HasPrefix(text, "'"):
 		problem = "quotes would be part of the value, so leave them out"
 	case strings.Contains(text, " #") || strings.Contains(text, "\t#"):
@@ -145,8 +181,10 @@ func checkLiteral(name, text string) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("%s cannot be %s: %s", name, quote(text), problem)
+	return fmt.Errorf("%s cannot be %s: %s", s.name, quote(text), problem)
 }
+
+var shellVariable = regexp.MustCompile(`\$\{\w+\}`)
 
 // value returns a static setting or its default, or false if it has neither.
 func (b *Broker) value(name string) (value, bool) {
@@ -176,7 +214,8 @@ func (b *Broker) Warn(logger *slog.Logger) {
 	if len(b.ignored) > 0 {
 		logger.Warn("ignoring Kafka settings that do not apply here", "settings", strings.Join(b.ignored, ", "))
 	}
+	b.warnOfListeners(logger)
 	for _, key := range b.unknown {
-		logger.Warn("ignoring an unknown setting"+suggestBrokerKey(key.name), "setting", key.name, "from", key.origin)
+		logger.Warn("ignoring an unknown setting"+key.suggestion, "setting", key.name, "from", key.origin)
 	}
 }

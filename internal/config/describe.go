@@ -3,27 +3,30 @@ package config
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// Entry is a setting as DescribeConfigs reports it. None is a secret.
+// Entry is a setting as DescribeConfigs reports it.
 type Entry struct {
 	Name string
-	// Value is nil for a setting that has none.
-	Value    *string
-	Source   kmsg.ConfigSource
-	ReadOnly bool
-	Type     kmsg.ConfigType
-	Doc      string
+	// Value is nil for a setting that has none, and for one that is Sensitive.
+	Value     *string
+	Sensitive bool
+	Source    kmsg.ConfigSource
+	ReadOnly  bool
+	Type      kmsg.ConfigType
+	Doc       string
 	// Synonyms lists every place that gives the setting a value, strongest first.
 	Synonyms []Synonym
 }
 
 // Synonym is a value that a setting has in one place, in the unit of the key that it has there.
 type Synonym struct {
-	Name   string
-	Value  string
+	Name string
+	// Value is nil for a secret.
+	Value  *string
 	Source kmsg.ConfigSource
 }
 
@@ -52,6 +55,8 @@ func (l Layers) DescribeBroker() []Entry {
 			entries = append(entries, entry)
 		}
 	}
+	entries = append(entries, l.Static.describeListenerKeys()...)
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
 	return entries
 }
 
@@ -70,18 +75,22 @@ func (l Layers) DescribeClusterDefault() []Entry {
 
 // describe takes the value from chain, and lists synonyms.
 func (s *setting) describe(chain, synonyms []link) Entry {
-	entry := Entry{Name: s.name, Source: kmsg.ConfigSourceDefaultConfig, Type: s.kind.configType, Doc: s.doc}
+	entry := Entry{Name: s.name, Source: kmsg.ConfigSourceDefaultConfig, Type: s.kind.configType, Doc: s.doc, Sensitive: s.isSecret()}
 	if len(chain) > 0 {
 		entry.Source = chain[0].source
 	}
-	if v, err := s.resolve(chain); err == nil && (len(chain) > 0 || s.hasDefault()) {
+	if v, err := s.resolve(chain); err == nil && !entry.Sensitive && (len(chain) > 0 || s.hasDefault()) {
 		entry.Value = &v.text
 	}
 	for _, link := range synonyms {
 		if v, err := link.setting.parse(link.text); err == nil {
 			link.text = v.text
 		}
-		entry.Synonyms = append(entry.Synonyms, Synonym{Name: link.setting.name, Value: link.text, Source: link.source})
+		synonym := Synonym{Name: link.setting.name, Source: link.source}
+		if !entry.Sensitive {
+			synonym.Value = &link.text
+		}
+		entry.Synonyms = append(entry.Synonyms, synonym)
 	}
 	return entry
 }

@@ -13,7 +13,7 @@ import (
 var kafkaKeys string
 
 // kafkaKeyPrefixes start families of keys that have no fixed list.
-var kafkaKeyPrefixes = []string{"listener.name.", "config.providers.", "rlmm.config.", "rsm.config.", "zookeeper.", "confluent."}
+var kafkaKeyPrefixes = []string{listenerPrefix, "config.providers.", "rlmm.config.", "rsm.config.", "zookeeper.", "confluent."}
 
 func isKafkaKey(name string) bool {
 	return slices.Contains(strings.Fields(kafkaKeys), name) ||
@@ -52,7 +52,7 @@ var safeguards = []setting{
 }
 
 func checkSafeToIgnore(name, text string) error {
-	for _, safeguard := range safeguards {
+	for _, safeguard := range slices.Concat(safeguards, securitySafeguards) {
 		if safeguard.name == name {
 			_, err := safeguard.parse(text)
 			return err

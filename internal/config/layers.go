@@ -83,10 +83,11 @@ func topicSetting(name string) (*setting, error) {
 
 func dynamicSetting(name string) (*setting, error) {
 	s, defined := brokerScope[name]
+	_, ofListener := splitListenerKey(name, listenerTable)
 	switch {
 	case defined && s.dynamic:
 		return s, nil
-	case defined:
+	case defined, ofListener != nil:
 		return nil, fmt.Errorf("%w: %s is read only at the start: change it in the broker's settings and restart",
 			kerr.InvalidRequest, name)
 	case isKafkaKey(name):

@@ -97,7 +97,11 @@ func TestDescribeGivesSourceAndSynonyms(t *testing.T) {
 		case entry.Value == nil:
 			entry.Value = new("null")
 		}
-		return fmt.Sprint(*entry.Value, " ", entry.Source, entry.ReadOnly, entry.Synonyms)
+		var synonyms []string
+		for _, s := range entry.Synonyms {
+			synonyms = append(synonyms, fmt.Sprint("{", s.Name, " ", *s.Value, " ", s.Source, "}"))
+		}
+		return fmt.Sprint(*entry.Value, " ", entry.Source, entry.ReadOnly, synonyms)
 	}
 	const hours = "[{log.retention.hours 2 STATIC_BROKER_CONFIG} {log.retention.hours 168 DEFAULT_CONFIG}]"
 	const bytes = "{log.segment.bytes 2000000 DYNAMIC_DEFAULT_BROKER_CONFIG} {log.segment.bytes 1073741824 DEFAULT_CONFIG}]"

@@ -3,6 +3,8 @@ package config
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -29,21 +31,67 @@ type Listener struct {
 	// Advertised is what clients are told. Its empty host and port 0 stand for those that each client
 	// connected to.
 	Advertised Endpoint
+	Security
 }
 
-// resolveListeners returns the listeners to open, which are all but the controller's.
-func (b *Broker) resolveListeners() ([]Listener, error) {
+// resolveListeners fills in Listeners and HTTP, and accepts the inputs that belong to single listeners.
+func (b *Broker) resolveListeners(listen string, inputs map[string]input) (err error) {
+	if listen != "" {
+		if err := b.moveListeners(listen); err != nil {
+			return err
+		}
+	}
+	if b.Listeners, err = b.addresses(); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(inputs)) {
+		if !strings.HasPrefix(name, listenerPrefix) {
+			continue
+		}
+		if err := b.acceptForListener(name, inputs[name]); err != nil {
+			return fmt.Errorf("%s: %w", inputs[name].origin, err)
+		}
+	}
+	for i := range b.Listeners {
+		if b.Listeners[i].Security, err = b.security(b.Listeners[i].Name); err != nil {
+			return err
+		}
+	}
+	b.HTTP, err = b.resolveHTTP()
+	return err
+}
+
+// moveListeners replaces the listeners with one at address. A sole listener keeps its name, and so its settings.
+func (b *Broker) moveListeners(address string) error {
+	listeners, err := b.clientEndpoints("listeners")
+	if err != nil {
+		return err
+	}
+	name := plaintext
+	for _, listener := range listeners {
+		protocol, err := b.protocol(listener.Name)
+		switch {
+		case err != nil:
+			return err
+		case len(listeners) == 1:
+			name = listener.Name
+		case protocol != plaintext:
+			return fmt.Errorf("--listen would replace several listeners, of which %s uses %s: "+
+				"leave it out, and give the addresses in the listeners setting", listener.Name, protocol)
+		}
+	}
+	b.given["listeners"] = name + "://" + address
+	return nil
+}
+
+// addresses returns the listeners to open, which are all but the controller's, without their security.
+func (b *Broker) addresses() ([]Listener, error) {
 	listeners, err := b.clientEndpoints("listeners")
 	if err != nil {
 		return nil, err
 	}
 	if len(listeners) == 0 {
 		return nil, errors.New("listeners has only controller listeners: add one for clients, such as PLAINTEXT://:9092")
-	}
-	for _, listener := range listeners {
-		if err := b.checkProtocol(listener.Name); err != nil {
-			return nil, err
-		}
 	}
 	advertised, err := b.clientEndpoints("advertised.listeners")
 	if err != nil {
@@ -104,23 +152,50 @@ func isPlainWord(text string) bool {
 	return len(text) <= maxBytes && strings.Trim(strings.ToLower(text), "abcdefghijklmnopqrstuvwxyz0123456789-._:%") == ""
 }
 
-// checkProtocol refuses to serve in the clear a listener that was meant to be protected.
-func (b *Broker) checkProtocol(listener string) error {
+// protocol returns one of Kafka's four. A listener that is named for one needs no entry in the map.
+func (b *Broker) protocol(listener string) (string, error) {
+	known := []string{plaintext, "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
 	protocols, _ := b.value("listener.security.protocol.map")
-	protocol := ""
+	var mapped []string
 	for _, entry := range protocols.list {
-		name, mapped, _ := strings.Cut(strings.ToUpper(entry), ":")
+		name, protocol, _ := strings.Cut(strings.ToUpper(entry), ":")
 		if strings.TrimSpace(name) == listener {
-			protocol = strings.TrimSpace(mapped)
+			mapped = append(mapped, strings.TrimSpace(protocol))
 		}
 	}
-	switch {
-	case protocol == plaintext, protocol == "" && listener == plaintext:
-		return nil
-	case protocol == "":
-		return fmt.Errorf("listener %s has no protocol: add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
-			"or name it in controller.listener.names", listener)
+	switch mapped = slices.Compact(mapped); {
+	case len(mapped) == 0 && slices.Contains(known, listener):
+		return listener, nil
+	case len(mapped) == 0:
+		return "", fmt.Errorf("listener %s has no protocol: add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
+			"with SSL, SASL_PLAINTEXT or SASL_SSL in place of PLAINTEXT to protect it, or name it in controller.listener.names", listener)
+	case len(mapped) > 1 || !slices.Contains(known, mapped[0]):
+		return "", fmt.Errorf("listener.security.protocol.map gives %s the protocol %s: give it one of %s",
+			listener, quote(strings.Join(mapped, " and ")), strings.Join(known, ", "))
 	}
-	return fmt.Errorf("listener %s asks for %s, but only PLAINTEXT is supported: remove it, or run without that protection by making it PLAINTEXT",
-		listener, quote(protocol))
+	return mapped[0], nil
+}
+
+// warnOfListeners logs the protection that the settings speak of and that no listener has.
+func (b *Broker) warnOfListeners(logger *slog.Logger) {
+	if len(b.withoutKerberos) > 0 {
+		logger.Warn("GSSAPI (Kerberos) is not supported, so only the other mechanisms are offered", "listeners", strings.Join(b.withoutKerberos, ", "))
+	}
+	used := map[string]bool{"ssl": b.HTTP.TLS != nil}
+	for _, listener := range b.Listeners {
+		used["ssl"], used["sasl"] = used["ssl"] || listener.TLS != nil, used["sasl"] || listener.SASL != nil
+	}
+	var unused []string
+	for _, name := range slices.Sorted(maps.Keys(b.given)) {
+		key := name
+		if _, s := splitListenerKey(name, listenerTable); s != nil {
+			key = s.name
+		}
+		if family, _, _ := strings.Cut(key, "."); (family == "ssl" || family == "sasl") && !used[family] && name != "sasl.scram.initial.users" {
+			unused = append(unused, name)
+		}
+	}
+	if len(unused) > 0 {
+		logger.Warn("these settings protect nothing, since no listener has a protocol that uses them", "settings", strings.Join(unused, ", "))
+	}
 }

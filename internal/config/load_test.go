@@ -80,7 +80,7 @@ func TestVariablesAreReadAsKafkasImageReadsThem(t *testing.T) {
 func TestKafkasOwnFileWorksUnchanged(t *testing.T) {
 	b := load(t, Sources{File: "testdata/server.properties"})
 	address := Endpoint{"127.0.0.1", 9092}
-	if !slices.Equal(b.Listeners, []Listener{{"PLAINTEXT", address, address}}) || b.NodeID != 1 ||
+	if !slices.Equal(b.Listeners, []Listener{{Name: "PLAINTEXT", Bind: address, Advertised: address}}) || b.NodeID != 1 ||
 		!slices.Equal(b.Storage.Dirs, []string{"/var/lib/kafka"}) {
 		t.Errorf("got %+v", b)
 	}
@@ -143,9 +143,9 @@ func TestBadSettingsStopTheStartWithOneLine(t *testing.T) {
 		{"advertised.listeners=OUTSIDE://host:1", "not in listeners"},
 		{"advertised.listeners=PLAINTEXT://0.0.0.0:1", "an address that clients can reach"},
 
-		{"listeners=SSL://:1", "only PLAINTEXT"},
-		{"listeners=PLAINTEXT://:1,SASL_PLAINTEXT://:2", "only PLAINTEXT"},
-		{"listener.security.protocol.map=PLAINTEXT:SSL", "only PLAINTEXT"},
+		{"listeners=SSL://:1", "TLS needs a key"},
+		{"listeners=PLAINTEXT://:1,SASL_PLAINTEXT://:2", "GSSAPI (Kerberos)"},
+		{"listener.security.protocol.map=PLAINTEXT:SSL", "TLS needs a key"},
 		{"authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer", "Java plug-ins cannot be loaded"},
 		{"super.users=User:alice;bob", "semicolons between them"},
 		{"create.topic.policy.class.name=com.example.Policy", "plug-ins"},

@@ -91,7 +91,7 @@ func brokerSection() string {
 func safeguardSection() string {
 	text := section("Settings that ask for what Cordwood lacks",
 		"Any other value stops the start, or is refused for a topic.", "Setting", "Must be", "Because")
-	for _, table := range [][]setting{safeguards, brokerTable, topicTable} {
+	for _, table := range [][]setting{safeguards, securitySafeguards, brokerTable, topicTable} {
 		for _, s := range table {
 			if isFixed(s) {
 				text += tableRow(code(s.name), s.kind.accepts, s.kind.reason)

@@ -208,6 +208,8 @@ func (s *setting) hasDefault() bool {
 	return s.fallback != "" || s.kind.configType == kmsg.ConfigTypeList && s.kind.allowsEmpty()
 }
 
+func (s *setting) isSecret() bool { return s.kind.configType == kmsg.ConfigTypePassword }
+
 func (k kind) allowsEmpty() bool {
 	_, ok := k.read("")
 	return ok

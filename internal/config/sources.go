@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -42,6 +40,8 @@ type Sources struct {
 	// Overrides were written for this broker, so a key that nobody knows is an error, where in the
 	// file or the environment it is a warning.
 	Overrides map[string]string
+	// Listen is a HOST:PORT that replaces the addresses in listeners. It never weakens their protection.
+	Listen string
 }
 
 // input is a setting as it was given.
@@ -49,6 +49,8 @@ type input struct {
 	text   string
 	origin string
 	strict bool
+	// strength decides between two spellings of one key.
+	strength int
 }
 
 // read returns the strongest input for each key, and the file's path if it is empty.
@@ -69,13 +71,13 @@ func (s Sources) read() (inputs map[string]input, emptyFile string, _ error) {
 	for _, entry := range s.Environment {
 		variable, text, _ := strings.Cut(entry, "=")
 		if name, ok := keyOfVariable(variable); ok {
-			inputs[name] = input{text: text, origin: variable}
+			inputs[name] = input{text: text, origin: variable, strength: 1}
 		}
 	}
 	for name, text := range s.Overrides {
-		inputs[name] = input{text: text, origin: "bad setting", strict: true}
+		inputs[name] = input{text: text, origin: "bad setting", strict: true, strength: 2}
 	}
-	return inputs, emptyFile, nil
+	return inputs, emptyFile, s.expand(inputs)
 }
 
 // keyOfVariable follows Kafka's container image: one underscore is a dot, two are an underscore and
@@ -88,18 +90,11 @@ func keyOfVariable(variable string) (string, bool) {
 	return strings.NewReplacer("___", "-", "__", "_", "_", ".").Replace(strings.ToLower(name)), true
 }
 
-// ReadProperties reads as a stream, not through package vfs, because the file may be a pipe.
+// ReadProperties reads a file in Java's format for properties.
 func ReadProperties(path string) (map[string]string, error) {
-	file, err := os.Open(path)
+	data, err := readSmallFile(path)
 	if err != nil {
 		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err = errors.Join(err, file.Close()); err != nil {
-		return nil, err
-	}
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("%s is larger than %d bytes", path, maxFileBytes)
 	}
 	entries, err := parseProperties(data)
 	if err != nil {

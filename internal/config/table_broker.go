@@ -11,6 +11,8 @@ import (
 // from topicTable. Rows are applied in order.
 var brokerTable = slices.Concat(
 	serverTable,
+	listenerTable,
+	signInTable,
 	internalTopicTable,
 	groupTable,
 	consumerGroupTable,
@@ -46,7 +48,7 @@ var serverTable = []setting{
 	{
 		name: "listener.security.protocol.map", kind: anyList,
 		fallback: "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-		doc:      "The protocol of each listener, as NAME:PROTOCOL. Only PLAINTEXT listeners can be opened.",
+		doc:      "The protocol of each listener, as NAME:PROTOCOL. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL.",
 	},
 	{
 		name: "controller.listener.names", kind: anyList,

@@ -54,6 +54,9 @@ func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 		"mirror.source":                  "internal/replica reads it",
 		"listener.security.protocol.map": "it matters only with a listener of that name",
 	}
+	for _, s := range slices.Concat(listenerTable, signInTable[2:]) {
+		exempt[s.name] = "it matters only with a protected listener"
+	}
 	effect := func(layers Layers, topic ...string) (Broker, log.Config) {
 		broker := *layers.Static
 		broker.given = nil
@@ -71,7 +74,7 @@ func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 				return err == nil && text != s.fallback && (!strings.HasSuffix(name, "listeners") || strings.Contains(text, "://"))
 			})
 			if i < 0 || exempt[name] != "" {
-				if i < 0 && s.kind.reason == "" {
+				if i < 0 && s.kind.reason == "" && exempt[name] == "" {
 					t.Errorf("no sample suits %s", name)
 				}
 				continue

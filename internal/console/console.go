@@ -1,9 +1,12 @@
-// Package console is the broker's HTTP side: /metrics, /healthz and /readyz. It is started before
+// Package console is the broker's HTTP side. /metrics, /healthz and /readyz are open to all, and
+// the other routes need the sign-in and the rights that a Kafka client would. It is started before
 // recovery, so that a long one can be watched and is not taken for a dead process.
 package console
 
 import (
 	"cmp"
+	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -16,13 +19,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/time/rate"
 )
 
 const (
-	readTimeout    = 10 * time.Second
-	writeTimeout   = time.Minute
-	idleTimeout    = 5 * time.Minute
-	maxHeaderBytes = 16 << 10
+	readTimeout  = 10 * time.Second
+	writeTimeout = time.Minute
+	idleTimeout  = 5 * time.Minute
+	// maxHeaderBytes has room for a large bearer token.
+	maxHeaderBytes = 32 << 10
 	// maxScrapes bounds the memory that scrapes take, which grows with the number of partitions.
 	maxScrapes = 4
 )
@@ -46,24 +51,28 @@ type Status struct {
 	Problems []string
 }
 
-// Options configures a Server. Only Logger is optional.
+// Options configures a Server. Only TLS and Logger are optional.
 type Options struct {
 	// Status is called for each probe, and must not wait for a disk.
 	Status  func() Status
 	Metrics prometheus.Gatherer
-	Logger  *slog.Logger
+	Access  Access
+	// TLS is nil for plain HTTP.
+	TLS    *tls.Config
+	Logger *slog.Logger
 }
 
 // Server answers HTTP requests.
 type Server struct {
 	http *http.Server
+	addr net.Addr
 	done chan struct{}
 }
 
 // Serve starts serving in the background. The server takes over the listener.
 func Serve(listener net.Listener, options Options) *Server {
 	logger := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	errorLog := slog.NewLogLogger(logger.Handler(), slog.LevelWarn)
+	errorLog := slog.NewLogLogger(sparing{logger.Handler(), rate.NewLimiter(rate.Every(time.Second), 10)}, slog.LevelWarn)
 
 	// The runtime's collectors are slow to build, so the first scrape pays for them, not the start.
 	metrics := sync.OnceValue(func() http.Handler {
@@ -77,15 +86,18 @@ func Serve(listener net.Listener, options Options) *Server {
 	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
 	routes.Handle("GET /healthz", probe(options.Status, func(phase Phase) bool { return phase != Failed }))
 	routes.Handle("GET /readyz", probe(options.Status, func(phase Phase) bool { return phase == Serving }))
-	routes.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
-		writeLines(w, http.StatusOK, "Cordwood", "/metrics", "/healthz", "/readyz")
-	})
+	routes.Handle("GET /{$}", options.Access.signedIn(index))
+	routes.Handle("GET /api/topics", options.Access.signedIn(listTopics))
+	if options.TLS != nil {
+		listener = tls.NewListener(listener, options.TLS)
+	}
 
 	s := &Server{
 		http: &http.Server{
 			Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
 			ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 		},
+		addr: listener.Addr(),
 		done: make(chan struct{}),
 	}
 	go func() {
@@ -96,6 +108,19 @@ func Serve(listener net.Listener, options Options) *Server {
 	}()
 	return s
 }
+
+// sparing drops warnings beyond a rate, since any stranger can fail a TLS handshake.
+type sparing struct {
+	slog.Handler
+	limiter *rate.Limiter
+}
+
+func (s sparing) Enabled(ctx context.Context, level slog.Level) bool {
+	return s.Handler.Enabled(ctx, level) && s.limiter.Allow()
+}
+
+// Addr returns the address that is served.
+func (s *Server) Addr() net.Addr { return s.addr }
 
 // Close frees the port and drops every connection.
 func (s *Server) Close() error {
@@ -114,11 +139,15 @@ func probe(status func() Status, passes func(Phase) bool) http.HandlerFunc {
 	}
 }
 
-func writeLines(w http.ResponseWriter, code int, lines ...string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+func writeHeader(w http.ResponseWriter, code int, contentType string) {
+	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(code)
+}
+
+func writeLines(w http.ResponseWriter, code int, lines ...string) {
+	writeHeader(w, code, "text/plain; charset=utf-8")
 	for _, line := range lines {
 		_, _ = io.WriteString(w, strings.ReplaceAll(line, "\n", "; ")+"\n") // It fails only if the client has gone.
 	}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
+
+	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -104,9 +106,9 @@ func TestOneBrokenMetricHidesNoOthers(t *testing.T) {
 }
 
 func TestOtherRequests(t *testing.T) {
-	_, addr := serve(t, Options{})
-	if got := request(t, http.MethodGet, addr, "/"); !strings.Contains(got.body, "/metrics") {
-		t.Errorf("the front page is %q", got.body)
+	_, addr := serve(t, Options{Access: Access{Image: func() *metadata.Image { return nil }}})
+	if got := request(t, http.MethodGet, addr, "/api/topics"); got.code != http.StatusServiceUnavailable {
+		t.Errorf("a route that needs the metadata gave %d during recovery", got.code)
 	}
 	if got := request(t, http.MethodGet, addr, "/debug/pprof/"); got.code != http.StatusNotFound {
 		t.Errorf("an unknown path gave %d", got.code)

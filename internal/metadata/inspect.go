@@ -23,7 +23,7 @@ type File struct {
 type Entry struct {
 	Position int64  `json:"position"`
 	Sequence uint64 `json:"sequence"`
-	// Content is the list of edits, or the state, as JSON.
+	// Content is the list of edits, or the state, as JSON, without the keys and salts of SCRAM credentials.
 	Content json.RawMessage `json:"content"`
 }
 
@@ -44,7 +44,7 @@ func ReadFile(fsys vfs.FS, path string) (File, error) {
 			return file, &CorruptError{Path: path, Position: int64(frame.position), Reason: "the entry is not JSON"}
 		}
 		file.Entries = append(file.Entries,
-			Entry{Position: int64(frame.position), Sequence: frame.sequence, Content: frame.payload})
+			Entry{Position: int64(frame.position), Sequence: frame.sequence, Content: hideCredentials(frame.payload)})
 	}
 	return file, err
 }

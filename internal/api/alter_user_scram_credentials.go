@@ -1,0 +1,91 @@
+// AlterUserScramCredentials, version 0. One user's changes are made all or none, and are durable
+// before the answer leaves. Connections that have signed in stay open.
+//
+// A request may change both of a user's mechanisms, which Kafka refuses.
+
+package api
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/metadata"
+)
+
+// userChanges is what one request does to one user.
+type userChanges struct {
+	user       string
+	mechanisms []string
+	edits      []metadata.Edit
+	err        error
+}
+
+func (c call) alterUserSCRAMCredentials(request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
+	users := changesByUser(request)
+	refusal := c.needOnCluster(opAlter)
+	image := c.replicas.Image()
+	var edits []metadata.Edit
+	for _, changes := range users {
+		if refusal != nil {
+			changes.err = refusal
+		} else if changes.err == nil {
+			var next *metadata.Image
+			if next, changes.err = image.Apply(changes.edits...); changes.err == nil {
+				image, edits = next, append(edits, changes.edits...)
+			}
+		}
+	}
+	var commitErr error
+	if len(edits) > 0 {
+		_, commitErr = c.replicas.Commit(edits...)
+	}
+	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
+	for _, changes := range users {
+		if changes.err == nil {
+			changes.err = commitErr
+		}
+		if changes.err == nil {
+			c.logger.Info("changed a user's SCRAM credentials", "user", changes.user, "mechanisms", changes.mechanisms, "by", c.client.Principal)
+		}
+		result := kmsg.AlterUserSCRAMCredentialsResponseResult{User: changes.user}
+		result.ErrorCode, result.ErrorMessage = c.failure(changes.err)
+		response.Results = append(response.Results, result)
+	}
+	return response
+}
+
+func changesByUser(request *kmsg.AlterUserSCRAMCredentialsRequest) (users []*userChanges) {
+	byName := map[string]*userChanges{}
+	add := func(user, mechanism string, edit metadata.Edit) {
+		changes := byName[user]
+		if changes == nil {
+			changes = &userChanges{user: user}
+			byName[user], users = changes, append(users, changes)
+		}
+		if slices.Contains(changes.mechanisms, mechanism) {
+			changes.err = fmt.Errorf("%w: a credential cannot be changed twice in one request", kerr.DuplicateResource)
+			return
+		}
+		changes.mechanisms, changes.edits = append(changes.mechanisms, mechanism), append(changes.edits, edit)
+	}
+	for _, deletion := range request.Deletions {
+		mechanism := scramMechanism(deletion.Mechanism)
+		add(deletion.Name, mechanism, metadata.DeleteCredential{User: deletion.Name, Mechanism: mechanism})
+	}
+	for _, upsertion := range request.Upsertions {
+		mechanism := scramMechanism(upsertion.Mechanism)
+		add(upsertion.Name, mechanism, metadata.NewCredential(upsertion.Name, mechanism, upsertion.Iterations, upsertion.Salt, upsertion.SaltedPassword))
+	}
+	return users
+}
+
+// scramMechanism returns "" for a number that stands for none.
+func scramMechanism(number int8) string {
+	if number < 0 || int(number) >= len(scramMechanisms) {
+		return ""
+	}
+	return scramMechanisms[number]
+}

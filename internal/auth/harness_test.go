@@ -1,0 +1,107 @@
+package auth
+
+import (
+	"bytes"
+	"log/slog"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/metadata"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func write(t testing.TB, path, contents string) string {
+	t.Helper()
+	must(t, os.WriteFile(path+".new", []byte(contents), 0o600))
+	must(t, os.Rename(path+".new", path))
+	return path
+}
+
+// fixture is the gate of one listener, with its initial users and its log.
+type fixture struct {
+	*Gate
+	image *metadata.Image
+	mutex sync.Mutex
+	log   bytes.Buffer
+}
+
+func (f *fixture) Write(line []byte) (int, error) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return f.log.Write(line)
+}
+
+func (f *fixture) logged(text string) int {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	return strings.Count(f.log.String(), text)
+}
+
+func tryOpen(t testing.TB, protocol string, settings ...string) (*fixture, error) {
+	overrides := map[string]string{"listeners": protocol + "://127.0.0.1:0", "connection.failed.authentication.delay.ms": "0"}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		overrides[key] = value
+	}
+	loaded, err := config.Load(config.Sources{Overrides: overrides})
+	must(t, err)
+	f := &fixture{image: metadata.NewImage()}
+	m, err := Open(Options{Settings: loaded, WatchInterval: time.Millisecond, Logger: slog.New(slog.NewTextHandler(f, nil))})
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(m.Close)
+	f.Gate = m.Gate(protocol)
+	return f, m.CreateInitialUsers(f.image, func(edits ...metadata.Edit) (_ *metadata.Image, err error) {
+		f.image, err = f.image.Apply(edits...)
+		return f.image, err
+	})
+}
+
+func open(t testing.TB, protocol string, settings ...string) *fixture {
+	t.Helper()
+	f, err := tryOpen(t, protocol, settings...)
+	must(t, err)
+	return f
+}
+
+func (f *fixture) begin(t *testing.T, mechanism string) *Exchange {
+	t.Helper()
+	exchange, err := f.Begin(t.Context(), mechanism, f.image, netip.AddrPort{}, nil)
+	must(t, err)
+	return exchange
+}
+
+// send returns the principal after a mechanism's only message, or the error.
+func (f *fixture) send(t *testing.T, mechanism, message string) string {
+	t.Helper()
+	_, identity, err := f.begin(t, mechanism).Step(t.Context(), []byte(message))
+	if err != nil {
+		return err.Error()
+	}
+	return identity.Principal
+}
