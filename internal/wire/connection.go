@@ -34,6 +34,7 @@ type connection struct {
 	session  Session
 	client   *Client
 	link     *link
+	account  *account
 	reader   *reader
 	pipeline *pipeline
 	cancel   context.CancelFunc
@@ -55,6 +56,7 @@ func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, 
 	if client.Remote.Addr().IsLoopback() {
 		stopPacing(raw)
 	}
+	server.sizeSocketBuffers(socket)
 	ctx, cancel := context.WithCancel(server.serving)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Unix(0, 1)) })()
@@ -66,10 +68,13 @@ func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, 
 			return err
 		}
 	}
+	defer c.link.sayGoodbye()
+	c.account = server.budget.open(ctx, c.drop)
+	client.account = c.account
 	if c.session, err = server.handler.Connect(client); err != nil {
 		return fmt.Errorf("%w: %w", errRefused, err)
 	}
-	c.reader, c.pipeline = newReader(server, c.link), newPipeline(server, c.link, cancel)
+	c.reader, c.pipeline = newReader(server, c.link, c.account), newPipeline(server, c.link, c.account, cancel)
 	err = c.serve(ctx)
 	if reason := c.dropped.Load(); reason != nil {
 		return *reason
@@ -142,21 +147,27 @@ func (c *connection) serveRequest(ctx context.Context) error {
 func (c *connection) handle(ctx context.Context, frame []byte, route Route) (reply *Reply, err error) {
 	if c.client.RawFrames {
 		c.request.Key, c.request.Version, c.request.Body = RawKey, 0, frame[sizeBytes:]
-		reply = newRawReply()
+		reply = newRawReply(c.account)
 	} else {
 		correlationID, err := parseHeader(frame[sizeBytes:], route, &c.request)
 		if err != nil {
 			return nil, err
 		}
-		reply = newReply(correlationID, route.TaggedReplyHeader)
+		reply = newReply(c.account, correlationID, route.TaggedReplyHeader)
 	}
 	reply.requestBytes = len(frame)
 	if !route.Overlaps {
 		c.inBarrier.Store(true)
 		c.hangupTimer.Reset(hangupCheckInterval)
 	}
+	if route.Parks {
+		c.account.input.begin(time.Now().Add(parkingAllowance))
+	}
 	err = c.session.Handle(ctx, &c.request, reply)
 	c.request.Body = nil
+	c.account.input.end()
+	reply.settle()
+	c.client.endReservation()
 	if !route.Overlaps {
 		c.inBarrier.Store(false)
 		c.hangupTimer.Stop()
@@ -172,6 +183,8 @@ func (c *connection) handle(ctx context.Context, frame []byte, route Route) (rep
 func (c *connection) pause(ctx context.Context, duration time.Duration) {
 	timer := time.NewTimer(duration)
 	defer timer.Stop()
+	c.account.input.begin(time.Now().Add(parkingAllowance))
+	defer c.account.input.end()
 	select {
 	case <-timer.C:
 	case <-ctx.Done():
@@ -195,6 +208,7 @@ func (c *connection) readFrame(ctx context.Context) ([]byte, Route, error) {
 		}
 	}
 	frame, err := c.peek(ctx, sizeBytes+size)
+	c.account.input.end()
 	return frame, route, err
 }
 

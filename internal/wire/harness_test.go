@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -33,7 +34,7 @@ type handlerFunc func(ctx context.Context, request *Request, reply *Reply) error
 func (f handlerFunc) Connect(*Client) (Session, error) { return f, nil }
 
 func (handlerFunc) Route(key, version int16) (Route, error) {
-	route := Route{MaxBytes: 1 << 30, Overlaps: key == overlappingKey, TaggedRequestHeader: version == 1, TaggedReplyHeader: version == 1}
+	route := Route{MaxBytes: 1 << 30, Overlaps: key == overlappingKey, Parks: key == barrierKey, TaggedRequestHeader: version == 1, TaggedReplyHeader: version == 1}
 	switch key {
 	case overlappingKey, barrierKey:
 	case cappedKey:
@@ -94,11 +95,16 @@ func gated(g *gate, handled *atomic.Int32) handlerFunc {
 
 func serve(t testing.TB, handler handlerFunc, options Options) *Server {
 	t.Helper()
+	return serveOver(t, nil, handler, options)
+}
+
+func serveOver(t testing.TB, security *tls.Config, handler Handler, options Options) *Server {
+	t.Helper()
 	socket, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := Serve(handler, []Listener{{Name: "TEST", Socket: socket}}, options)
+	server := Serve(handler, []Listener{{Name: "TEST", Socket: socket, TLS: security}}, options)
 	t.Cleanup(server.Close)
 	return server
 }
@@ -108,7 +114,17 @@ type peer struct {
 	t testing.TB
 }
 
+// dial speaks TLS if the server does.
 func dial(t testing.TB, server *Server) peer {
+	t.Helper()
+	client := dialPlain(t, server)
+	if security := server.listeners[0].TLS; security != nil {
+		client.Conn = tls.Client(client.Conn, clientSecurity(security))
+	}
+	return client
+}
+
+func dialPlain(t testing.TB, server *Server) peer {
 	t.Helper()
 	socket, err := net.Dial("tcp", server.listeners[0].Socket.Addr().String())
 	if err != nil {

@@ -22,6 +22,7 @@ var (
 	errTooLarge      error = &dropError{"too_large", "request too large"}
 	errRefused       error = &dropError{"refused", "request refused"}
 	errNoMemory      error = &dropError{"no_memory", "no room for the request within queued.max.request.bytes"}
+	errEvicted       error = &dropError{"evicted", "the client was holding memory without using it while others waited for room in queued.max.request.bytes"}
 	errShortSend     error = &dropError{"short_send", "a file could not be sent in full"}
 	errWrongProtocol error = &dropError{"wrong_protocol", "wrong protocol"}
 	errHandshake     error = &dropError{"tls", "the TLS handshake failed"}
@@ -47,7 +48,7 @@ func newMetrics(registerer prometheus.Registerer, memory *budget) metrics {
 	}
 	factory.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "cordwood_request_buffer_bytes",
-		Help: "Memory that holds requests and counts against queued.max.request.bytes.",
+		Help: "Memory that holds requests and replies, and counts against queued.max.request.bytes.",
 	}, func() float64 { return float64(memory.used()) })
 	return metrics{
 		open: factory.NewGauge(prometheus.GaugeOpts{

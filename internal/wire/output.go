@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"syscall"
 	"time"
@@ -20,8 +19,9 @@ const (
 // output puts finished replies on a socket in as few system calls as it can: one for each run of bytes
 // and small ranges, and one for each large range.
 type output struct {
-	link   *link
-	server *Server
+	link    *link
+	account *account
+	server  *Server
 
 	pieces    [][]byte // none is empty
 	unwritten [][]byte // a view of pieces that writing consumes
@@ -43,24 +43,37 @@ func (o *output) write(replies []*Reply) error {
 	if frameBytes == 0 {
 		return nil
 	}
-	if err := o.link.socket.SetWriteDeadline(time.Now().Add(o.server.options.WriteTimeout)); err != nil {
+	now := time.Now()
+	if err := o.link.socket.SetWriteDeadline(now.Add(o.server.options.WriteTimeout)); err != nil {
 		return err
 	}
-	defer o.releaseStaging()
-	if ranges > 1 { // Around a single range, a cork costs more than the packets that it saves.
+	o.account.output.begin(now)
+	defer o.account.output.end()
+	write, corked := o.writePlain, ranges > 1 // Around a single range, a cork costs more than the packets that it saves.
+	if o.link.tls != nil {
+		write, corked = o.writeSecure, frameBytes > plaintextBytes
+	}
+	if corked {
 		cork(o.link.raw, true)
 		defer cork(o.link.raw, false)
 	}
+	if err := write(replies); errors.Is(err, os.ErrDeadlineExceeded) {
+		return errSlowReader
+	} else if err != nil {
+		return err
+	}
+	o.server.metrics.sentBytes.Add(float64(frameBytes))
+	return nil
+}
+
+func (o *output) writePlain(replies []*Reply) error {
+	defer o.releaseStaging()
 	for _, reply := range replies {
 		if err := o.add(reply); err != nil {
 			return err
 		}
 	}
-	if err := o.flush(); err != nil {
-		return err
-	}
-	o.server.metrics.sentBytes.Add(float64(frameBytes))
-	return nil
+	return o.flush()
 }
 
 func (o *output) add(reply *Reply) error {
@@ -91,6 +104,9 @@ func (o *output) addPiece(piece []byte) {
 
 func (o *output) stage(source Range) error {
 	if o.staging == nil {
+		if !o.account.tryTake(stagingBytes) {
+			return o.send(source)
+		}
 		o.staging = newBuffer(stagingBytes)
 	}
 	if o.stagedBytes+source.Len() > stagingBytes {
@@ -108,7 +124,8 @@ func (o *output) send(source Range) error {
 	if err := o.flush(); err != nil {
 		return err
 	}
-	n, err := source.WriteTo(o.link.writer())
+	n, err := source.WriteTo(o.link.socket)
+	o.account.output.advance(int(n))
 	return checkWhole(source, n, err)
 }
 
@@ -117,19 +134,10 @@ func (o *output) flush() error {
 		o.tryWriteFunc = o.tryWrite
 	}
 	o.unwritten, o.writeErr = o.pieces, nil
-	var err error
-	if o.link.tls != nil {
-		_, err = (*net.Buffers)(&o.unwritten).WriteTo(o.link.tls)
-	} else {
-		err = o.link.raw.Write(o.tryWriteFunc)
-	}
-	err = cmp.Or(err, o.writeErr)
+	err := o.link.raw.Write(o.tryWriteFunc)
 	clear(o.pieces)
 	o.pieces, o.stagedBytes = o.pieces[:0], 0
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return errSlowReader
-	}
-	return err
+	return cmp.Or(err, o.writeErr)
 }
 
 // tryWrite writes without blocking. It returns false to be called again once the socket has room.
@@ -142,6 +150,7 @@ func (o *output) tryWrite(fd uintptr) bool {
 			o.writeErr = os.NewSyscallError("writev", err)
 			return true
 		}
+		o.account.output.advance(n)
 		for len(o.unwritten) > 0 && n >= len(o.unwritten[0]) {
 			n, o.unwritten = n-len(o.unwritten[0]), o.unwritten[1:]
 		}
@@ -156,6 +165,7 @@ func (o *output) releaseStaging() {
 	if o.staging != nil {
 		o.staging.release()
 		o.staging = nil
+		o.account.giveBack(stagingBytes)
 	}
 }
 
@@ -163,9 +173,7 @@ func (o *output) releaseStaging() {
 // nothing can follow.
 func checkWhole(source Range, n int64, err error) error {
 	switch {
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return errSlowReader
-	case isHangup(err):
+	case errors.Is(err, os.ErrDeadlineExceeded) || isHangup(err):
 		return err
 	case err != nil:
 		return fmt.Errorf("%w: %w", errShortSend, err)

@@ -38,8 +38,8 @@ type pipeline struct {
 	output output
 }
 
-func newPipeline(server *Server, link *link, abort func()) *pipeline {
-	p := &pipeline{server: server, abort: abort, output: output{link: link, server: server}}
+func newPipeline(server *Server, link *link, account *account, abort func()) *pipeline {
+	p := &pipeline{server: server, abort: abort, output: output{link: link, account: account, server: server}}
 	p.work.L, p.room.L = &p.mu, &p.mu
 	return p
 }

@@ -23,9 +23,10 @@ const shrinkAfterFrames = 16
 type reader struct {
 	link    *link
 	server  *Server
-	account account
+	account *account
 
 	buffer     *buffer
+	paidBytes  int // for buffer, or for one that will hold the whole frame
 	start, end int // buffer.bytes[start:end] is unconsumed
 	// nextSize is the size for the next buffer. It fits the largest of the recent frames, so that
 	// requests are read straight into place even if their sizes vary.
@@ -39,9 +40,8 @@ type reader struct {
 	tryReadFunc func(fd uintptr) bool
 }
 
-func newReader(server *Server, link *link) *reader {
-	r := &reader{link: link, server: server, nextSize: minBufferBytes}
-	r.account.budget = &server.budget
+func newReader(server *Server, link *link, account *account) *reader {
+	r := &reader{link: link, server: server, account: account, nextSize: minBufferBytes}
 	r.tryReadFunc = r.tryRead
 	return r
 }
@@ -51,7 +51,7 @@ func (r *reader) buffered() int { return r.end - r.start }
 // peek returns the next n bytes, reading as needed. They stay valid until the next call.
 func (r *reader) peek(ctx context.Context, n int) ([]byte, error) {
 	for r.buffered() < n {
-		if err := r.makeRoom(ctx, n); err != nil {
+		if err := r.makeRoom(n); err != nil {
 			return nil, err
 		}
 		if err := r.read(ctx, n); err != nil {
@@ -68,13 +68,14 @@ func (r *reader) consume(n int, frugal bool) {
 	if r.smallerFrames++; size >= r.nextSize || r.smallerFrames >= shrinkAfterFrames {
 		r.nextSize, r.smallerFrames = size, 0
 	}
+	r.account.finished(n)
 	if frugal {
 		r.nextSize = minBufferBytes
 	}
 	switch {
 	case r.buffered() == 0:
 		r.release()
-	case len(r.buffer.bytes) > readAheadBytes && r.buffered() <= prefixBytes:
+	case max(len(r.buffer.bytes), r.paidBytes) > readAheadBytes && r.buffered() <= prefixBytes:
 		// A busy connection's buffer is never empty. Trading it in between large frames lets it
 		// shrink, and gives connections that wait for the budget their turn.
 		var prefix [prefixBytes]byte
@@ -87,8 +88,8 @@ func (r *reader) consume(n int, frugal bool) {
 
 // acquire takes a buffer without waiting: a small one if the budget is short.
 func (r *reader) acquire() {
-	if r.account.tryHold(r.nextSize) {
-		r.buffer = newBuffer(r.nextSize)
+	if r.nextSize > minBufferBytes && r.account.tryTake(r.nextSize) {
+		r.buffer, r.paidBytes = newBuffer(r.nextSize), r.nextSize
 	} else {
 		r.buffer = newBuffer(minBufferBytes)
 	}
@@ -98,12 +99,12 @@ func (r *reader) release() {
 	if r.buffer != nil {
 		r.buffer.release()
 	}
-	r.account.release()
-	r.buffer, r.start, r.end = nil, 0, 0
+	r.account.giveBack(r.paidBytes)
+	r.buffer, r.paidBytes, r.start, r.end = nil, 0, 0, 0
 }
 
 // makeRoom leaves space for the next read towards n unconsumed bytes.
-func (r *reader) makeRoom(ctx context.Context, n int) error {
+func (r *reader) makeRoom(n int) error {
 	if r.buffer == nil {
 		return nil
 	}
@@ -114,13 +115,17 @@ func (r *reader) makeRoom(ctx context.Context, n int) error {
 	if r.end < len(r.buffer.bytes) {
 		return nil
 	}
-	size := bufferSize(min(2*r.end, n+prefixBytes))
-	ctx, cancel := context.WithTimeout(ctx, r.server.options.StallTimeout)
-	defer cancel()
-	if err := r.account.hold(ctx, size); errors.Is(err, context.DeadlineExceeded) {
-		return errNoMemory
-	} else if err != nil {
-		return err
+	whole := bufferSize(n + prefixBytes)
+	size := min(bufferSize(2*r.end), whole)
+	if size > r.paidBytes {
+		taken, err := r.account.take(size-r.paidBytes, whole-r.paidBytes)
+		if err != nil {
+			return err
+		}
+		r.paidBytes += taken
+	}
+	if r.paidBytes >= whole && r.end >= whole/8 {
+		size = whole // The last doublings would leave as much garbage as the frame is large.
 	}
 	larger := newBuffer(size)
 	copy(larger.bytes, r.buffer.bytes)
@@ -136,8 +141,12 @@ func (r *reader) read(ctx context.Context, n int) error {
 		timeout, timeoutErr = r.server.options.IdleTimeout, errIdle
 	}
 	var deadline time.Time
+	now := time.Now()
 	if timeout > 0 {
-		deadline = time.Now().Add(timeout)
+		deadline = now.Add(timeout)
+	}
+	if r.buffered() > 0 {
+		r.account.input.begin(now)
 	}
 	if err := r.link.socket.SetReadDeadline(deadline); err != nil {
 		return err
@@ -161,6 +170,7 @@ func (r *reader) read(ctx context.Context, n int) error {
 		return io.EOF
 	}
 	r.end += r.readBytes
+	r.account.input.advance(r.readBytes)
 	r.server.metrics.receivedBytes.Add(float64(r.readBytes))
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"runtime"
 	"sync"
 	"time"
 
@@ -19,19 +20,28 @@ import (
 // acceptRetryDelay is the pause after a failed accept, which usually means no descriptors are left.
 const acceptRetryDelay = 100 * time.Millisecond
 
+// DefaultMemoryBytes is the default of Options.MemoryBytes.
+const DefaultMemoryBytes = 256 << 20
+
 // Options are a server's limits. The zero value of each stands for its default.
 type Options struct {
 	// MaxRequestBytes is socket.request.max.bytes. The default is 100 MiB.
 	MaxRequestBytes int
 	// MaxUnauthenticatedBytes is sasl.server.max.receive.size. The default is 512 KiB.
 	MaxUnauthenticatedBytes int
-	// MemoryBytes is queued.max.request.bytes: the read buffers of all connections together. The
-	// default, for negative values too, is 256 MiB.
+	// MemoryBytes is queued.max.request.bytes: the requests and replies of all connections together. The
+	// default, for negative values too, is DefaultMemoryBytes.
 	MemoryBytes int64
 	// MaxConnections is max.connections. The default is 100,000.
 	MaxConnections int
-	// MaxConnectionsPerIP is max.connections.per.ip. By default only MaxConnections applies.
+	// MaxConnectionsPerIP is max.connections.per.ip. By default only MaxConnections applies; negative
+	// means that none are allowed.
 	MaxConnectionsPerIP int
+	// ConnectionOverrides replaces MaxConnectionsPerIP for some addresses. Here zero means none.
+	ConnectionOverrides map[netip.Addr]int
+	// SendBufferBytes and ReceiveBufferBytes size each socket's buffers. By default, and for negative
+	// values, the kernel tunes them.
+	SendBufferBytes, ReceiveBufferBytes int
 	// IdleTimeout is connections.max.idle.ms. The default is 10 minutes; negative means none.
 	IdleTimeout time.Duration
 	// AuthenticationTimeout bounds a TLS handshake, and then a sign-in. The default is 10 seconds.
@@ -45,19 +55,23 @@ type Options struct {
 
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
+
+	// toleratedLag lets a test rule evictions out.
+	toleratedLag time.Duration
 }
 
 func (o Options) withDefaults() Options {
 	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 100<<20)
-	o.MemoryBytes = cmp.Or(max(o.MemoryBytes, 0), 256<<20)
+	o.MemoryBytes = cmp.Or(max(o.MemoryBytes, 0), DefaultMemoryBytes)
 	o.MaxConnections = cmp.Or(o.MaxConnections, 100_000)
-	o.MaxConnectionsPerIP = cmp.Or(o.MaxConnectionsPerIP, o.MaxConnections)
+	o.MaxConnectionsPerIP = max(cmp.Or(o.MaxConnectionsPerIP, o.MaxConnections), 0)
 	o.IdleTimeout = cmp.Or(o.IdleTimeout, 10*time.Minute)
 	o.MaxUnauthenticatedBytes = cmp.Or(o.MaxUnauthenticatedBytes, 512<<10)
 	o.AuthenticationTimeout = cmp.Or(o.AuthenticationTimeout, 10*time.Second)
 	o.StallTimeout = cmp.Or(o.StallTimeout, 30*time.Second)
 	o.WriteTimeout = cmp.Or(o.WriteTimeout, 2*time.Minute)
 	o.CloseTimeout = cmp.Or(o.CloseTimeout, 5*time.Second)
+	o.toleratedLag = cmp.Or(o.toleratedLag, defaultToleratedLag)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return o
 }
@@ -77,6 +91,8 @@ type Server struct {
 	listeners []Listener
 	budget    budget
 	metrics   metrics
+	// handshakes is a semaphore over the computing that TLS handshakes do.
+	handshakes chan struct{}
 	// warnings keeps misbehaving clients from flooding the log. The metrics count them all.
 	warnings *rate.Limiter
 
@@ -97,9 +113,10 @@ func Serve(handler Handler, listeners []Listener, options Options) *Server {
 		options:         options.withDefaults(),
 		listeners:       listeners,
 		warnings:        rate.NewLimiter(1, 20),
+		handshakes:      make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		connectionsByIP: make(map[netip.Addr]int),
 	}
-	s.budget.limitBytes = s.options.MemoryBytes
+	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag}
 	s.metrics = newMetrics(options.Metrics, &s.budget)
 	s.patience, s.losePatience = context.WithCancel(context.Background())
 	s.serving, s.stopServing = context.WithCancel(s.patience)
@@ -147,6 +164,16 @@ func (s *Server) accept(listener Listener) {
 	}
 }
 
+// sizeSocketBuffers ignores failure: the socket is then closed, which the first read reports.
+func (s *Server) sizeSocketBuffers(socket *net.TCPConn) {
+	if size := s.options.SendBufferBytes; size > 0 {
+		_ = socket.SetWriteBuffer(size)
+	}
+	if size := s.options.ReceiveBufferBytes; size > 0 {
+		_ = socket.SetReadBuffer(size)
+	}
+}
+
 // addrPort gives an IPv4 peer of a dual-stack socket its plain address.
 func addrPort(addr net.Addr) netip.AddrPort {
 	tcp, _ := addr.(*net.TCPAddr)
@@ -158,9 +185,11 @@ func (s *Server) admit(ip netip.Addr) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.connections >= s.options.MaxConnections {
-		return fmt.Errorf("%w: max.connections and ulimit -n allow %d", errTooMany, s.options.MaxConnections)
+		return fmt.Errorf("%w: max.connections, ulimit -n and the memory limit allow %d", errTooMany, s.options.MaxConnections)
 	}
-	if s.connectionsByIP[ip] >= s.options.MaxConnectionsPerIP {
+	if limit, overridden := s.options.ConnectionOverrides[ip.WithZone("")]; overridden && s.connectionsByIP[ip] >= limit {
+		return fmt.Errorf("%w: max.connections.per.ip.overrides allows this address %d", errTooMany, limit)
+	} else if !overridden && s.connectionsByIP[ip] >= s.options.MaxConnectionsPerIP {
 		return fmt.Errorf("%w: max.connections.per.ip is %d", errTooMany, s.options.MaxConnectionsPerIP)
 	}
 	s.connections++
@@ -184,7 +213,7 @@ func (s *Server) hangUp(socket net.Conn, client *Client, reason error) {
 	if drop, ok := errors.AsType[*dropError](reason); ok {
 		s.metrics.dropped.WithLabelValues(drop.label).Inc()
 		if !errors.Is(reason, errIdle) {
-			s.warn("closed a connection", "client", client.Remote, "reason", reason)
+			s.warn("closed a connection", "listener", client.Listener, "client", client.Remote, "reason", reason)
 		}
 	}
 	_ = socket.Close() // there is nobody left to tell

@@ -3,8 +3,10 @@ package wire
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"io"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,15 +15,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 )
 
-func TestFramesOfAnySizeSurviveAnySplit(t *testing.T) {
+func TestFramesOfAnySizeSurviveAnySplit(t *testing.T) { overBoth(t, testFramesOfAnySize) }
+
+func testFramesOfAnySize(t *testing.T, security *tls.Config) {
 	// The budget is smaller than the large frames, so that they all have to overdraw it in turn.
-	server := serve(t, echo, Options{MemoryBytes: 200 << 10})
+	server := serveOver(t, security, handlerFunc(echo), Options{MemoryBytes: 200 << 10, toleratedLag: testTimeout})
 	var senders sync.WaitGroup
-	var checks []func()
 	for seed := range byte(4) {
 		source := rand.NewChaCha8([32]byte{seed})
 		random, client := rand.New(source), dial(t, server)
 		var stream []byte
+		var checks []func()
 		for id := range 150 {
 			body := make([]byte, random.IntN(1<<random.IntN(20)))
 			if id == 100 {
@@ -32,6 +36,11 @@ func TestFramesOfAnySizeSurviveAnySplit(t *testing.T) {
 			checks = append(checks, func() { client.expect(id, body) })
 		}
 		senders.Go(func() {
+			for _, check := range checks {
+				check()
+			}
+		})
+		senders.Go(func() {
 			for len(stream) > 0 {
 				n, err := client.Write(stream[:min(len(stream), 1+random.IntN(1<<random.IntN(19)))])
 				if err != nil {
@@ -41,9 +50,6 @@ func TestFramesOfAnySizeSurviveAnySplit(t *testing.T) {
 				stream = stream[n:]
 			}
 		})
-	}
-	for _, check := range checks {
-		check()
 	}
 	senders.Wait()
 	eventually(t, "idle connections hold no buffers", func() bool { return server.budget.used() == 0 })
@@ -79,42 +85,6 @@ func TestBadRequestClosesOnlyItsConnection(t *testing.T) {
 	}
 }
 
-func TestBudgetCountsOnlyBytesThatHaveArrived(t *testing.T) {
-	const stallers, sentBytes = 20, 10_000
-	server := serve(t, echo, Options{MemoryBytes: 2 << 20})
-	large := frame(barrierKey, 1, make([]byte, 10<<20))
-	for range stallers {
-		dial(t, server).send(large[:sentBytes])
-	}
-	awaitReceived(t, server, stallers*sentBytes)
-	if used := server.budget.used(); used > 2*stallers*sentBytes {
-		t.Errorf("%d bytes are held for %d that have arrived", used, stallers*sentBytes)
-	}
-	client, body := dial(t, server), make([]byte, 500_000)
-	client.send(frame(barrierKey, 1, body))
-	client.expect(1, body)
-}
-
-func TestSpentBudgetDelaysLargeRequestsOnly(t *testing.T) {
-	var handled atomic.Int32
-	server := serve(t, gated(nil, &handled), Options{MemoryBytes: 16 << 10})
-	body := make([]byte, 40<<10)
-	large := frame(barrierKey, 1, body)
-	first, second := dial(t, server), dial(t, server)
-	first.send(large[:len(large)-1])
-	awaitReceived(t, server, len(large)-1)
-
-	second.send(large)
-	dial(t, server).ping()
-	settle()
-	if n := handled.Load(); n != 1 {
-		t.Fatalf("%d requests were handled, want only the small one", n)
-	}
-	first.send(large[len(large)-1:])
-	first.expect(1, body)
-	second.expect(1, body)
-}
-
 func TestSilentClientsAreDropped(t *testing.T) {
 	server := serve(t, echo, Options{IdleTimeout: 20 * time.Millisecond})
 	dial(t, server).expectClosed()
@@ -129,7 +99,11 @@ func TestSilentClientsAreDropped(t *testing.T) {
 }
 
 func TestConnectionLimits(t *testing.T) {
-	for _, options := range []Options{{MaxConnections: 1}, {MaxConnectionsPerIP: 1}} {
+	for _, options := range []Options{
+		{MaxConnections: 1},
+		{MaxConnectionsPerIP: 1},
+		{MaxConnectionsPerIP: -1, ConnectionOverrides: map[netip.Addr]int{netip.MustParseAddr("127.0.0.1"): 1}},
+	} {
 		server := serve(t, echo, options)
 		first := dial(t, server)
 		first.ping()

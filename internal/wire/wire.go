@@ -40,6 +40,9 @@ type Route struct {
 	MaxBytes int
 	// Overlaps lets the request be handled while earlier replies are pending.
 	Overlaps bool
+	// Parks says that the client chooses how long Handle waits. If memory is short, such a wait counts
+	// against the connection as a stall does.
+	Parks bool
 	// TaggedRequestHeader and TaggedReplyHeader say which headers end in tagged fields.
 	TaggedRequestHeader, TaggedReplyHeader bool
 }
@@ -75,4 +78,27 @@ type Client struct {
 	Principal string
 	// ID is the client id of the request being handled, so only Handle may read it.
 	ID string
+
+	account       *account // nil in a Client that no Server made
+	reservedBytes int
+}
+
+// freeWorkBytes is the memory that a handler may use without regard for the budget.
+const freeWorkBytes = 32 << 10
+
+// Reserve has Handle wait until the budget has room for the memory that it is about to use, which is
+// sizeBytes in all. The reservation ends when Handle returns. After an error the connection is closing.
+func (c *Client) Reserve(sizeBytes int) error {
+	extra := sizeBytes - c.reservedBytes
+	if sizeBytes <= freeWorkBytes || extra <= 0 || c.account == nil {
+		return nil
+	}
+	taken, err := c.account.take(extra, extra)
+	c.reservedBytes += taken
+	return err
+}
+
+func (c *Client) endReservation() {
+	c.account.giveBack(c.reservedBytes)
+	c.reservedBytes = 0
 }
