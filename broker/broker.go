@@ -32,7 +32,6 @@ import (
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/version"
 	"github.com/cordwood/cordwood/internal/vfs"
-	"github.com/cordwood/cordwood/internal/volume"
 	"github.com/cordwood/cordwood/internal/wire"
 	"github.com/cordwood/cordwood/logmanager"
 )
@@ -104,6 +103,10 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	if err := b.openPorts(ctx, options.HTTP); err != nil {
 		return err
 	}
+	limits, err := b.wireOptions(ctx)
+	if err != nil {
+		return err
+	}
 	replicas, err := b.openStorage(ctx, options.FS)
 	if err != nil {
 		return explainStorage(err)
@@ -121,16 +124,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
-	_, spareDescriptors := volume.SplitDescriptors()
-	b.server = wire.Serve(handler, b.listeners, wire.Options{
-		MaxRequestBytes:     b.settings.SocketRequestMaxBytes,
-		MemoryBytes:         b.settings.QueuedMaxRequestBytes,
-		MaxConnections:      min(b.settings.MaxConnections, spareDescriptors),
-		MaxConnectionsPerIP: b.settings.MaxConnectionsPerIP,
-		IdleTimeout:         b.settings.ConnectionsMaxIdle,
-		Logger:              b.logger,
-		Metrics:             b.metrics,
-	})
+	b.server = wire.Serve(handler, b.listeners, limits)
 	return nil
 }
 

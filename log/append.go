@@ -2,6 +2,7 @@ package log
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 
@@ -27,6 +28,9 @@ func (l *Log) Append(data []byte) (Appended, error) { return l.append(data, nil)
 func (l *Log) append(data []byte, verified *Verified) (Appended, error) {
 	config := l.config.Load()
 	b, err := batch.Validate(data, config.rules(l.now()))
+	if errors.Is(err, batch.ErrBusy) {
+		l.Defer(data)
+	}
 	if err != nil {
 		return Appended{}, err
 	}

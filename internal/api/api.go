@@ -27,13 +27,6 @@ import (
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
-// Decoding a request with kmsg can take a hundred times its size in memory, so only a few large ones
-// are handled at once.
-const (
-	largeRequestBytes = 64 << 10
-	maxLargeRequests  = 2
-)
-
 // Options configures a Handler. Logger and Metrics may be nil.
 type Options struct {
 	Replicas     *replica.Manager
@@ -66,8 +59,6 @@ type Handler struct {
 	// routes and ownRoutes are indexed by key, the second from extension.FirstKey. They hold nil for a
 	// request that is not served.
 	routes, ownRoutes []*route
-	// largeRequests is a semaphore.
-	largeRequests chan struct{}
 	// warnings keeps a failed disk from being logged once for every request.
 	warnings *rate.Limiter
 }
@@ -84,22 +75,21 @@ type route struct {
 // New returns a handler for wire.Serve.
 func New(options Options) *Handler {
 	h := &Handler{
-		replicas:      options.Replicas,
-		groups:        options.Groups,
-		transactions:  options.Transactions,
-		retention:     options.Retention,
-		auth:          options.Auth,
-		authorizer:    options.Authorizer,
-		settings:      options.Settings,
-		logger:        cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		metrics:       newMetrics(options.Metrics),
-		throttling:    newThrottling(options.Settings.Quotas, options.Metrics),
-		routes:        make([]*route, kmsg.MaxKey+1),
-		ownRoutes:     make([]*route, extension.LastKey-extension.FirstKey+1),
-		largeRequests: make(chan struct{}, maxLargeRequests),
-		warnings:      rate.NewLimiter(rate.Every(10*time.Second), 5),
+		replicas:     options.Replicas,
+		groups:       options.Groups,
+		transactions: options.Transactions,
+		retention:    options.Retention,
+		auth:         options.Auth,
+		authorizer:   options.Authorizer,
+		settings:     options.Settings,
+		logger:       cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		metrics:      newMetrics(options.Metrics),
+		throttling:   newThrottling(options.Settings.Quotas, options.Metrics),
+		routes:       make([]*route, kmsg.MaxKey+1),
+		ownRoutes:    make([]*route, extension.LastKey-extension.FirstKey+1),
+		warnings:     rate.NewLimiter(rate.Every(10*time.Second), 5),
 	}
-	h.sessions = &sessionCache{slots: h.settings.FetchSessionSlots, gauge: h.metrics.fetchSessions, sessions: map[int32]*fetchSession{}}
+	h.sessions = &sessionCache{slots: h.settings.FetchSessionSlots, gauge: h.metrics.fetchSessions, sessions: map[int32]*fetchSession{}, tenants: map[tenantKey]*tenant{}}
 	for _, row := range table() {
 		h.routes[row.key] = h.measured(route{row: row, name: row.name(), firstFlexible: row.firstFlexible()})
 	}
@@ -143,6 +133,7 @@ func (s *session) Route(key, version int16) (wire.Route, error) {
 	return wire.Route{
 		MaxBytes:            r.maxBytes,
 		Overlaps:            r.key == kmsg.Produce,
+		Parks:               r.key == kmsg.Fetch || r.key == kmsg.JoinGroup || r.key == kmsg.SyncGroup,
 		TaggedRequestHeader: flexible,
 		TaggedReplyHeader:   flexible && !negotiates,
 	}, nil

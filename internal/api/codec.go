@@ -12,8 +12,6 @@ import (
 )
 
 const (
-	// maxEntries bounds the topics and partitions that one Produce or Fetch names, together.
-	maxEntries = metadata.MaxPartitions + 50_000
 	// maxPooledEntries keeps the working memory of a huge request from being held on to.
 	maxPooledEntries = 16 << 10
 	// topicIDVersion is the first version, of both Produce and Fetch, that names topics by id.
@@ -26,10 +24,11 @@ type decoder struct {
 	kbin.Reader
 	flexible, byID bool
 	entries        int
+	client         *wire.Client
 }
 
 func (c call) decoder(body []byte) decoder {
-	return decoder{Reader: kbin.Reader{Src: body}, flexible: c.flexible(), byID: c.version >= topicIDVersion}
+	return decoder{Reader: kbin.Reader{Src: body}, flexible: c.flexible(), byID: c.version >= topicIDVersion, client: c.client}
 }
 
 func (d *decoder) fail() { d.Span(-1) }
@@ -42,14 +41,24 @@ func (d *decoder) length() int {
 	return int(d.Int32())
 }
 
-// count reads the length of an array of topics or partitions.
+// count reads the length of an array of topics or partitions, and waits for the memory that they take.
 func (d *decoder) count() int {
 	count := d.length()
-	if d.entries += count; count < 0 || count > len(d.Src) || d.entries > maxEntries {
+	if d.entries += count; count < 0 || count > len(d.Src) || d.entries > maxEntries || d.client.Reserve(d.entries*entryBytes) != nil {
 		d.fail()
 		return 0
 	}
 	return count
+}
+
+func (d *decoder) err() error {
+	switch {
+	case d.entries > maxEntries:
+		return errTooManyEntries
+	case !d.Ok():
+		return errMalformed
+	}
+	return nil
 }
 
 func (d *decoder) nullableBytes() []byte { return d.Span(max(d.length(), 0)) }
@@ -121,6 +130,16 @@ type encoder struct {
 
 func (c call) encoder(reply *wire.Reply) encoder {
 	return encoder{Reply: reply, flexible: c.flexible(), byID: c.version >= topicIDVersion}
+}
+
+// expect announces an answer about the given topics.
+func (e encoder) expect(topics []topicEntry) {
+	const headerBytes, topicBytes, partitionBytes = 32, 24, 48
+	total := headerBytes
+	for _, topic := range topics {
+		total += topicBytes + len(topic.name) + topic.partitions*partitionBytes
+	}
+	e.Expect(total)
 }
 
 func (e encoder) int16(v int16)    { e.Bytes = binary.BigEndian.AppendUint16(e.Bytes, uint16(v)) }

@@ -21,11 +21,15 @@ import (
 // Each takes a thousand times the bytes that ask for it, so repeats cannot be left unbounded.
 const maxSpareDescriptions = 100
 
-var errNoDefaults = fmt.Errorf("%w: name a topic or a group; their defaults are broker settings", kerr.InvalidRequest)
+var (
+	errNoDefaults  = fmt.Errorf("%w: name a topic or a group; their defaults are broker settings", kerr.InvalidRequest)
+	errManyRepeats = fmt.Errorf("%w: the request names the same resources too many times", kerr.InvalidRequest)
+	errManyGroups  = fmt.Errorf("%w: one request may describe at most %d groups", kerr.InvalidRequest, metadata.MaxGroupsWithSettings)
+)
 
 func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.DescribeConfigsResponse {
 	image := c.replicas.Image()
-	allowance := image.TopicCount() + maxSpareDescriptions
+	allowance, groupAllowance := image.TopicCount()+maxSpareDescriptions, metadata.MaxGroupsWithSettings
 	response := kmsg.NewPtrDescribeConfigsResponse()
 	for _, resource := range request.Resources {
 		var entries []config.Entry
@@ -33,14 +37,18 @@ func (c call) describeConfigs(request *kmsg.DescribeConfigsRequest) *kmsg.Descri
 		if refusal := c.needOnSettings(opDescribeConfigs, resource.ResourceType, resource.ResourceName); refusal != nil {
 			err = refusal
 		} else if allowance == 0 {
-			err = fmt.Errorf("%w: the request names the same resources too many times", kerr.InvalidRequest)
+			err = errManyRepeats
+		} else if scope.Group != "" && groupAllowance == 0 {
+			err = errManyGroups
 		}
 		if err == nil {
 			entries, err = c.replicas.DescribeSettings(image, scope)
 		}
-		// Any name is a group's, and its description is small.
+		// Any name is a group's, so those are counted apart.
 		if err == nil && scope.Group == "" {
 			allowance--
+		} else if err == nil {
+			groupAllowance--
 		}
 		answer := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
 		answer.ErrorCode, answer.ErrorMessage = c.failure(err)

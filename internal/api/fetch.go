@@ -53,8 +53,8 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 	f := fetchings.Get().(*fetching)
 	defer f.release()
 	f.call = c
-	if !f.decode(body) {
-		return errMalformed
+	if err := f.decode(body); err != nil {
+		return err
 	}
 	f.applyQuota()
 	var sessionID int32
@@ -65,6 +65,7 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 		sessionID, sessionErr = f.runIncremental(ctx)
 	}
 	out := c.encoder(reply)
+	out.expect(f.topics)
 	out.int32(c.throttle(metadata.ConsumerByteRate, f.chargeQuota(), reply))
 	if c.version >= 7 {
 		out.int16(c.code(sessionErr))
@@ -89,7 +90,7 @@ func (f *fetching) runFull(ctx context.Context) int32 {
 	if f.sessionEpoch == noSessionEpoch || f.replicaID >= 0 || !f.hasLegalNames() {
 		return 0
 	}
-	session := f.sessions.open(f.client.Principal, f.version >= topicIDVersion, len(f.Reads), time.Now())
+	session := f.sessions.open(tenantKey{f.client.Principal, f.client.Remote.Addr()}, f.version >= topicIDVersion, len(f.Reads), time.Now())
 	if session == nil {
 		return 0
 	}
@@ -164,7 +165,7 @@ func (f *fetching) position(i int) replica.Position {
 	return replica.Position{Offset: read.Offset, MaxBytes: read.MaxBytes, CurrentEpoch: f.wanted[i].currentEpoch, LastEpoch: read.LastEpoch}
 }
 
-func (f *fetching) decode(body []byte) bool {
+func (f *fetching) decode(body []byte) error {
 	in := f.decoder(body)
 	if f.replicaID = -1; f.version < 15 {
 		f.replicaID = in.Int32()
@@ -174,7 +175,7 @@ func (f *fetching) decode(body []byte) bool {
 	f.MaxBytes = int64(min(in.Int32(), f.settings.FetchMaxBytes))
 	var known bool
 	if f.Isolation, known = isolation(in.Int8()); !known {
-		return false
+		return errMalformed
 	}
 	if f.sessionEpoch = noSessionEpoch; f.version >= 7 {
 		f.sessionID, f.sessionEpoch = in.Int32(), in.Int32()
@@ -202,7 +203,7 @@ func (f *fetching) decode(body []byte) bool {
 	if in.flexible {
 		f.decodeTags(&in)
 	}
-	return in.Ok()
+	return in.err()
 }
 
 func (f *fetching) decodePartition(in *decoder) {

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -29,8 +30,8 @@ type fetchSession struct {
 	*replica.Session
 	id   int32
 	byID bool
-	// owner is the principal that opened it. To any other it does not exist.
-	owner string
+	// tenant opened it. To any other principal it does not exist.
+	tenant *tenant
 	// checkedAt is the sequence of the metadata by which all its partitions were last authorized.
 	checkedAt uint64
 
@@ -43,32 +44,51 @@ type fetchSession struct {
 	idle *list.Element
 }
 
-// sessionCache holds the fetch sessions. A client that finds no room goes on with full requests. Unlike
-// Kafka's, it never takes a session from a client that is using it.
+// tenant is the sessions that one principal has opened from one address.
+type tenant struct {
+	key        tenantKey
+	sessions   map[*fetchSession]struct{}
+	partitions int
+}
+
+type tenantKey struct {
+	principal string
+	address   netip.Addr
+}
+
+// sessionCache holds the fetch sessions. A client that finds no room goes on with full requests, unless
+// another tenant has more than its share. Kafka lets a larger session replace a smaller one instead, which
+// a client can always win by naming more partitions.
 type sessionCache struct {
 	slots int
 	gauge prometheus.Gauge
 
 	mu         sync.Mutex
 	sessions   map[int32]*fetchSession
+	tenants    map[tenantKey]*tenant
 	partitions int
 	// idle is in order of last use.
 	idle list.List
 }
 
 // open returns a new, busy session, or nil if there is no room.
-func (c *sessionCache) open(owner string, byID bool, partitions int, now time.Time) *fetchSession {
+func (c *sessionCache) open(key tenantKey, byID bool, partitions int, now time.Time) *fetchSession {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.expire(now)
-	if len(c.sessions) >= c.slots || c.partitions+partitions > maxSessionPartitions {
+	owner := c.tenants[key]
+	if owner == nil {
+		owner = &tenant{key: key, sessions: map[*fetchSession]struct{}{}}
+	}
+	if !c.makeRoom(owner, partitions) {
 		return nil
 	}
-	s := &fetchSession{Session: replica.NewSession(), byID: byID, owner: owner, nextEpoch: 1, counted: partitions}
+	s := &fetchSession{Session: replica.NewSession(), byID: byID, tenant: owner, nextEpoch: 1, counted: partitions}
 	for s.id == 0 || c.sessions[s.id] != nil {
 		s.id = rand.Int32()
 	}
 	c.sessions[s.id], c.partitions = s, c.partitions+partitions
+	c.tenants[key], owner.sessions[s], owner.partitions = owner, struct{}{}, owner.partitions+partitions
 	c.gauge.Set(float64(len(c.sessions)))
 	return s
 }
@@ -79,7 +99,7 @@ func (c *sessionCache) take(id int32, owner string, epoch int32, byID bool) (*fe
 	defer c.mu.Unlock()
 	s := c.sessions[id]
 	switch {
-	case s == nil || s.owner != owner:
+	case s == nil || s.tenant.key.principal != owner:
 		return nil, kerr.FetchSessionIDNotFound
 	case s.idle == nil || s.nextEpoch != epoch:
 		return nil, kerr.InvalidFetchSessionEpoch
@@ -102,6 +122,7 @@ func (c *sessionCache) release(s *fetchSession, now time.Time) int32 {
 		s.Close()
 		return 0
 	}
+	s.tenant.partitions += s.Len() - s.counted
 	c.partitions, s.counted = c.partitions-s.counted+s.Len(), s.Len()
 	s.lastUsed, s.idle = now, c.idle.PushBack(s)
 	return s.id
@@ -111,12 +132,37 @@ func (c *sessionCache) release(s *fetchSession, now time.Time) int32 {
 func (c *sessionCache) close(id int32, owner string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.sessions[id]; s != nil && s.owner == owner {
+	if s := c.sessions[id]; s != nil && s.tenant.key.principal == owner {
 		c.remove(s)
 	}
 }
 
-// expire and remove are called with mu held.
+// makeRoom takes sessions from the tenant that has most of what is short, for as long as that has more
+// than the newcomer would. It and the methods below are called with mu held.
+func (c *sessionCache) makeRoom(newcomer *tenant, partitions int) bool {
+	for {
+		share, wanted := func(t *tenant) int { return len(t.sessions) }, 1
+		if c.partitions+partitions > maxSessionPartitions {
+			share, wanted = func(t *tenant) int { return t.partitions }, partitions
+		} else if len(c.sessions) < c.slots {
+			return true
+		}
+		greediest := newcomer
+		for _, t := range c.tenants {
+			if share(t) > share(greediest) {
+				greediest = t
+			}
+		}
+		if share(greediest) <= share(newcomer)+wanted {
+			return false
+		}
+		for s := range greediest.sessions { // Any one will do.
+			c.remove(s)
+			break
+		}
+	}
+}
+
 func (c *sessionCache) expire(now time.Time) {
 	for oldest := c.idle.Front(); oldest != nil; oldest = c.idle.Front() {
 		s := oldest.Value.(*fetchSession)
@@ -133,7 +179,11 @@ func (c *sessionCache) remove(s *fetchSession) {
 		return
 	}
 	delete(c.sessions, s.id)
-	c.partitions -= s.counted
+	delete(s.tenant.sessions, s)
+	c.partitions, s.tenant.partitions = c.partitions-s.counted, s.tenant.partitions-s.counted
+	if len(s.tenant.sessions) == 0 {
+		delete(c.tenants, s.tenant.key)
+	}
 	c.gauge.Set(float64(len(c.sessions)))
 	if s.idle != nil {
 		c.idle.Remove(s.idle)

@@ -51,7 +51,9 @@ func samples(c *conn, of topic) []kmsg.Request {
 func (s *server) handle(key, version int16, body []byte) ([]byte, error) {
 	client := &wire.Client{Principal: wire.Anonymous}
 	session, refusal := s.handler.Connect(client)
-	must(s.t, refusal)
+	if refusal != nil {
+		return nil, refusal
+	}
 	if _, err := session.Route(key, version); err != nil {
 		return nil, err
 	}

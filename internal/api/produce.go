@@ -27,6 +27,7 @@ const (
 	// minCommitTimeout is the least time that the disk is given. Clients choose their timeout with
 	// replication in mind, and some send none at acks=1.
 	minCommitTimeout = 10 * time.Second
+	overworkPause    = 3 * time.Second
 	// maxExplainedBytes is the size of reply beyond which errors come without their messages.
 	maxExplainedBytes = 1 << 20
 
@@ -53,6 +54,9 @@ type production struct {
 	batches         []producedBatch
 	// transactional says that some batch is.
 	transactional bool
+	// overworked says that a batch was refused after costing much to decompress. The client pays with a
+	// pause, and has to send the request's further batches again.
+	overworked bool
 	// refusal is an error for every partition.
 	refusal error
 	// writes[committed:] may still be waiting for the disk.
@@ -83,14 +87,15 @@ func (c call) produce(ctx context.Context, body []byte, reply *wire.Reply) error
 	p := productions.Get().(*production)
 	p.call = c
 	// The whole request is decoded first, so that a malformed one appends nothing.
-	if !p.decode(body) {
+	if err := p.decode(body); err != nil {
 		p.release()
-		return errMalformed
+		return err
 	}
 	if p.transactional {
 		p.verifyBatches(ctx)
 	}
 	out := c.encoder(reply)
+	out.expect(p.topics)
 	out.length(len(p.topics))
 	batches := p.batches
 	for _, topic := range p.topics {
@@ -102,11 +107,14 @@ func (c call) produce(ctx context.Context, body []byte, reply *wire.Reply) error
 	out.int32(c.throttle(metadata.ProducerByteRate, c.charge(metadata.ProducerByteRate, len(body)), reply))
 	out.noTags()
 	p.transactionalID, p.topics, p.batches = nil, emptied(p.topics), emptied(p.batches)
+	if p.overworked {
+		reply.Throttle = max(reply.Throttle, overworkPause)
+	}
 	reply.Pending, reply.Omit = p, p.acks == 0
 	return nil
 }
 
-func (p *production) decode(body []byte) bool {
+func (p *production) decode(body []byte) error {
 	in := p.decoder(body)
 	p.transactionalID = in.nullableString()
 	p.acks = in.Int16()
@@ -123,7 +131,7 @@ func (p *production) decode(body []byte) bool {
 		in.skipTags()
 	}
 	in.skipTags()
-	return in.Ok()
+	return in.err()
 }
 
 func (p *production) lookUp(topic topicEntry) replica.Topic {
@@ -141,6 +149,7 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 		write, startOffset, err := p.appendBatch(&topic, produced)
 		if err != nil {
 			p.failure = err
+			p.overworked = p.overworked || errors.Is(err, batch.ErrExpandsTooFar) || errors.Is(err, batch.ErrBusy)
 			write.FirstOffset, write.AppendTime = -1, -1
 		} else {
 			p.writes = append(p.writes, pendingWrite{Write: write, outcomeAt: len(out.Bytes)})
@@ -172,6 +181,9 @@ func (p *production) appendBatch(topic *replica.Topic, produced *producedBatch) 
 	switch {
 	case err != nil:
 		return write, -1, err
+	case p.overworked:
+		partition.Log.Defer(produced.bytes)
+		return write, -1, batch.ErrBusy
 	case produced.transactional:
 		write, err = appendTransactional(partition, produced)
 	default:

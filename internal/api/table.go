@@ -113,53 +113,18 @@ func (r row) firstFlexible() int16 {
 
 // decoded serves a request through kmsg. Its strings are copies, which answer may keep.
 func decoded[Request kmsg.Request, Response kmsg.Response](answer func(call, Request) Response) serveFunc {
-	return func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
-		return c.inTurn(ctx, body, func() error {
-			request, err := decode[Request](c, body)
-			if err != nil {
-				return err
-			}
-			return encode(reply, answer(c, request), c.version)
-		})
-	}
+	return waiting(func(c call, _ context.Context, request Request) Response { return answer(c, request) })
 }
 
-// waiting is decoded for a request whose answer may wait for other clients. Those may have large
-// requests too, so its turn ends once it is decoded. Its byte slices point into the socket's buffer.
+// waiting is decoded for a request whose answer may wait. Its byte slices point into the socket's buffer.
 func waiting[Request kmsg.Request, Response kmsg.Response](answer func(call, context.Context, Request) Response) serveFunc {
 	return func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
-		var request Request
-		err := c.inTurn(ctx, body, func() (err error) {
-			request, err = decode[Request](c, body)
-			return err
-		})
+		request, err := decode[Request](c, body)
 		if err != nil {
 			return err
 		}
 		return encode(reply, answer(c, ctx, request), c.version)
 	}
-}
-
-// inTurn runs work at once for a small request, and for a large one when few others are at work.
-func (c call) inTurn(ctx context.Context, body []byte, work func() error) error {
-	if len(body) > largeRequestBytes {
-		select {
-		case c.largeRequests <- struct{}{}:
-			defer func() { <-c.largeRequests }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return work()
-}
-
-func decode[Request kmsg.Request](c call, body []byte) (Request, error) {
-	request := c.route.key.Request().(Request)
-	request.SetVersion(c.version)
-	if err := request.ReadFrom(body); err != nil {
-		return request, errMalformed
-	}
-	return request, nil
 }
 
 func encode(reply *wire.Reply, response kmsg.Response, version int16) error {

@@ -42,12 +42,11 @@ func own[Request, Response any](
 	operation extension.Operation[Request, Response], maxBytes int, answer func(call, context.Context, Request) (Response, error),
 ) route {
 	serve := func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
-		var request Request
-		var response Response
-		err := c.inTurn(ctx, body, func() (err error) {
-			request, err = operation.ReadRequest(body)
+		if err := c.client.Reserve(min(jsonFactor*len(body), maxAnswerBytes)); err != nil {
 			return err
-		})
+		}
+		var response Response
+		request, err := operation.ReadRequest(body)
 		if err == nil {
 			response, err = answer(c, ctx, request)
 		}

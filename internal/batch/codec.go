@@ -41,12 +41,12 @@ type Levels struct {
 	Gzip, LZ4, Zstd int
 }
 
-// zstdMaxWindowBytes is the window that level 22 asks for when the size is not known beforehand, as
-// in the Java client. The decoder reserves that much but touches only what it writes.
-const zstdMaxWindowBytes = 128 << 20
-
 // decoders keeps one decoder of each codec, created when it is first needed.
 type decoders struct {
+	// scratchBytes bounds a Zstandard window or a Snappy block. Level 22 asks for a window of 128 MiB when
+	// the size is not known beforehand, as in the Java client.
+	scratchBytes int
+
 	input  bytes.Reader
 	gzip   *gzip.Reader
 	snappy snappyReader
@@ -64,7 +64,7 @@ func (d *decoders) open(codec Codec, data []byte) (io.Reader, error) {
 		}
 		return d.gzip, d.gzip.Reset(&d.input)
 	case Snappy:
-		return &d.snappy, d.snappy.reset(data)
+		return &d.snappy, d.snappy.reset(data, d.scratchBytes)
 	case LZ4:
 		if d.lz4 == nil {
 			d.lz4 = lz4.NewReader(nil)
@@ -75,7 +75,7 @@ func (d *decoders) open(codec Codec, data []byte) (io.Reader, error) {
 		if d.zstd == nil {
 			// With a concurrency of 1 the decoder starts no goroutine, so it need not be closed.
 			decoder, err := zstd.NewReader(nil,
-				zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(zstdMaxWindowBytes))
+				zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(uint64(d.scratchBytes)))
 			if err != nil {
 				return nil, err
 			}

@@ -146,8 +146,8 @@ func TestDecompressionIsBounded(t *testing.T) {
 			if used := allocatedBytes(func() { _, err = Validate(b, lenientRules()) }); used > budgetBytes {
 				t.Errorf("refusing it took %d bytes", used)
 			}
-			if expectCode(t, err, kerr.InvalidRecord); !errors.Is(err, errExpandsTooFar) {
-				t.Errorf("got %v, want %v", err, errExpandsTooFar)
+			if expectCode(t, err, kerr.InvalidRecord); !errors.Is(err, ErrExpandsTooFar) {
+				t.Errorf("got %v, want %v", err, ErrExpandsTooFar)
 			}
 		})
 	}

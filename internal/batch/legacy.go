@@ -55,7 +55,7 @@ func (b Batch) visitLegacyRecords(visit func(Record) bool) error {
 }
 
 func (b Batch) visitInnerEntries(compressed []byte, visit func(Record) bool) error {
-	p, err := openPayload(b.Codec(), compressed)
+	p, err := openPayload(b.Codec(), compressed, nil)
 	if err != nil {
 		return err
 	}

@@ -44,7 +44,7 @@ func (b Batch) Marker() (m Marker, ok bool) {
 	if !b.IsControl() {
 		return Marker{}, false
 	}
-	err := b.visitRecords(func(r Record) bool {
+	err := b.visitRecords(nil, func(r Record) bool {
 		if len(r.Key) < markerKeyBytes || len(r.Value) < markerValueBytes {
 			return false
 		}

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 // MaxDecompressedBytes is the most that the records of one compressed batch may expand to. It is
@@ -19,7 +22,8 @@ const (
 	maxPooledBytes = 4 << 20
 )
 
-var errExpandsTooFar = fmt.Errorf("the records decompress to more than %d bytes; send smaller batches",
+// ErrExpandsTooFar is wrapped in the refusal of a batch above MaxDecompressedBytes.
+var ErrExpandsTooFar = fmt.Errorf("the records decompress to more than %d bytes; send smaller batches",
 	MaxDecompressedBytes)
 
 // payload reads the bytes that follow a batch's header. Plain records are read where they lie.
@@ -28,6 +32,7 @@ type payload struct {
 	unread     []byte
 	totalBytes int     // consumed and unread
 	stream     *stream // nil without compression
+	pooled     bool
 }
 
 // stream is the reusable state for decompressing one batch.
@@ -36,36 +41,55 @@ type stream struct {
 	codec  Codec
 	reader io.Reader // nil once it has ended
 	window []byte
+	// waiters is nil outside the quick lane. A batch leaves that lane if there are any beyond patientBytes.
+	waiters      *atomic.Int32
+	patientBytes int
 }
 
-var streams = sync.Pool{New: func() any { return &stream{window: make([]byte, windowBytes)} }}
+// newStream takes the largest window, block or record that the stream may hold.
+func newStream(scratchBytes int) *stream {
+	return &stream{decoders: decoders{scratchBytes: scratchBytes}, window: make([]byte, windowBytes)}
+}
 
-func openPayload(codec Codec, data []byte) (payload, error) {
+var streams = sync.Pool{New: func() any { return newStream(MaxDecompressedBytes) }}
+
+// openPayload decompresses with lent, or with a pooled stream if that is nil.
+func openPayload(codec Codec, data []byte, lent *stream) (payload, error) {
 	if codec == None {
 		return payload{unread: data, totalBytes: len(data)}, nil
 	}
-	s := streams.Get().(*stream)
-	reader, err := s.open(codec, data)
-	if err != nil {
-		s.release()
-		return payload{}, fmt.Errorf("decompressing %s: %w", codec, err)
+	p := payload{stream: lent, pooled: lent == nil}
+	if p.pooled {
+		p.stream = streams.Get().(*stream)
 	}
-	s.codec, s.reader = codec, reader
-	return payload{stream: s}, nil
+	reader, err := p.stream.open(codec, data)
+	if p.stream.codec, p.stream.reader = codec, reader; err != nil {
+		err = p.stream.explain(err)
+		p.close()
+		return payload{}, err
+	}
+	return p, nil
 }
 
 // close invalidates every slice that p has returned.
 func (p *payload) close() {
-	if p.stream != nil {
-		p.stream.release()
+	s := p.stream
+	if s == nil {
+		return
+	}
+	if s.forgetInput(); len(s.window) > maxPooledBytes {
+		s.window = make([]byte, windowBytes)
+	}
+	if p.pooled {
+		streams.Put(s)
 	}
 }
 
-func (s *stream) release() {
-	s.forgetInput()
-	if len(s.window) <= maxPooledBytes {
-		streams.Put(s)
+func (s *stream) explain(err error) error {
+	if s.waiters != nil && (errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded)) {
+		return errNotQuick
 	}
+	return fmt.Errorf("decompressing %s: %w", s.codec, err)
 }
 
 // fill makes at least n bytes available in p.unread, or else all that remain. It invalidates the
@@ -76,7 +100,10 @@ func (p *payload) fill(n int) error {
 		return nil
 	}
 	if n-len(p.unread) > MaxDecompressedBytes {
-		return errExpandsTooFar
+		return ErrExpandsTooFar
+	}
+	if n > s.scratchBytes && s.waiters != nil {
+		return errNotQuick
 	}
 	held := copy(s.window, p.unread)
 	for held < n && s.reader != nil {
@@ -89,12 +116,15 @@ func (p *payload) fill(n int) error {
 		read, err := s.reader.Read(s.window[held:])
 		held += read
 		if p.totalBytes += read; p.totalBytes > MaxDecompressedBytes {
-			return errExpandsTooFar
+			return ErrExpandsTooFar
+		}
+		if s.waiters != nil && p.totalBytes > s.patientBytes && s.waiters.Load() > 0 {
+			return errNotQuick
 		}
 		if errors.Is(err, io.EOF) {
 			s.reader = nil
 		} else if err != nil {
-			return fmt.Errorf("decompressing %s: %w", s.codec, err)
+			return s.explain(err)
 		}
 	}
 	p.unread = s.window[:held]
@@ -152,7 +182,7 @@ func (p *payload) recordLength() (int, error) {
 	case p.stream == nil && length > int64(len(p.unread)):
 		return 0, errTooFewRecords
 	case p.stream != nil && length > int64(MaxDecompressedBytes-p.position()):
-		return 0, errExpandsTooFar
+		return 0, ErrExpandsTooFar
 	}
 	return int(length), nil
 }

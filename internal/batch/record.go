@@ -52,14 +52,14 @@ func (r Record) HeaderList() []Header {
 // are valid until the next record. An error, which wraps kerr.CorruptMessage, ends the iteration.
 func (b Batch) Records() iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		if err := b.visitRecords(func(r Record) bool { return yield(r, nil) }); err != nil {
+		if err := b.visitRecords(nil, func(r Record) bool { return yield(r, nil) }); err != nil {
 			yield(Record{}, fmt.Errorf("%w: batch at offset %d: %w", kerr.CorruptMessage, b.BaseOffset(), err))
 		}
 	}
 }
 
-// visitRecords calls visit until it returns false.
-func (b Batch) visitRecords(visit func(Record) bool) error {
+// visitRecords calls visit until it returns false. lent is as for openPayload.
+func (b Batch) visitRecords(lent *stream, visit func(Record) bool) error {
 	switch {
 	case len(b) < b.Size():
 		return errTooFewRecords
@@ -68,7 +68,7 @@ func (b Batch) visitRecords(visit func(Record) bool) error {
 	case b.Count() == 0:
 		return nil
 	}
-	p, err := openPayload(b.Codec(), b[HeaderBytes:b.Size()])
+	p, err := openPayload(b.Codec(), b[HeaderBytes:b.Size()], lent)
 	if err != nil {
 		return err
 	}

@@ -36,12 +36,14 @@ func (e *RecordsError) Unwrap() error { return e.Code }
 type findings struct {
 	maxTimestamp int64
 	misnumbered  bool
+	// largestBytes is the size of the largest record, if that is more than a window.
+	largestBytes int
 }
 
 // scanRecords checks every record of a client's batch. Every produced record passes through this
 // loop, which allocates nothing until a record is at fault.
-func scanRecords(b Batch, r *Rules) (findings, error) {
-	p, err := openPayload(b.Codec(), b[HeaderBytes:])
+func scanRecords(b Batch, r *Rules, lent *stream) (findings, error) {
+	p, err := openPayload(b.Codec(), b[HeaderBytes:], lent)
 	if err != nil {
 		return findings{}, fmt.Errorf("%w: %w", kerr.InvalidRecord, err)
 	}
@@ -64,7 +66,9 @@ func scanRecords(b Batch, r *Rules) (findings, error) {
 			}
 			p.unread = p.unread[end:]
 		} else {
+			start := p.position()
 			record, err = p.outlineRecord(maxLength)
+			found.largestBytes = max(found.largestBytes, p.position()-start)
 		}
 		if err != nil {
 			return findings{}, fmt.Errorf("%w: record %d: %w", kerr.InvalidRecord, i, err)

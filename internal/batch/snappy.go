@@ -29,10 +29,12 @@ type snappyReader struct {
 	framed bool
 	block  []byte
 	unread []byte
+	// maxBlockBytes is below MaxDecompressedBytes in the quick lane.
+	maxBlockBytes int
 }
 
-func (r *snappyReader) reset(input []byte) error {
-	r.input, r.unread = input, nil
+func (r *snappyReader) reset(input []byte, maxBlockBytes int) error {
+	r.input, r.unread, r.maxBlockBytes = input, nil, maxBlockBytes
 	if r.framed = bytes.HasPrefix(input, []byte(xerialMagic)); !r.framed {
 		return nil
 	}
@@ -84,9 +86,11 @@ func (r *snappyReader) decodeBlock() error {
 	case err != nil:
 		return err
 	case size > MaxDecompressedBytes:
-		return errExpandsTooFar
+		return ErrExpandsTooFar
 	case size/snappyMaxRatio > length:
 		return errSnappyLength
+	case size > r.maxBlockBytes:
+		return errNotQuick
 	}
 	r.block = slices.Grow(r.block[:0], size)[:size]
 	// The lenient decoder also takes the extensions of S2, which no Kafka client can read.

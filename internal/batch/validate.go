@@ -2,7 +2,6 @@ package batch
 
 import (
 	"fmt"
-	"runtime"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -28,9 +27,9 @@ type Rules struct {
 	Levels     Levels
 }
 
-// codecSlots bounds how many of the clients' batches are decompressed or rebuilt at once, and with
-// that the memory that codecs hold. The work needs only a processor, so more would finish no sooner.
-var codecSlots = make(chan struct{}, 2*runtime.GOMAXPROCS(0))
+// maxRebuiltRecordBytes bounds a record of a batch that is encoded again, which holds it whole and twice,
+// unless MaxBatchBytes is larger.
+const maxRebuiltRecordBytes = 16 << 20
 
 // Validate checks that data is exactly one batch that a client may append, and returns the batch to
 // store. That is data itself, with the max timestamp and its type corrected in place, unless the
@@ -50,12 +49,14 @@ func Validate(data []byte, r Rules) (Batch, error) {
 	if r.Recompress {
 		codec = r.Codec
 	}
-	if b.Codec() != None || codec != None {
-		codecSlots <- struct{}{}
-		defer func() { <-codecSlots }()
+	if b.Codec() == None && codec == None {
+		return validateRecords(b, codec, &r, nil)
 	}
+	return sharedLanes().run(len(b), func(lent *stream) (Batch, error) { return validateRecords(b, codec, &r, lent) })
+}
 
-	found, err := scanRecords(b, &r)
+func validateRecords(b Batch, codec Codec, r *Rules, lent *stream) (Batch, error) {
+	found, err := scanRecords(b, r, lent)
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +68,11 @@ func Validate(data []byte, r Rules) (Batch, error) {
 	if codec == b.Codec() && !found.misnumbered {
 		return b, nil
 	}
-	return rebuild(b, codec, &r)
+	if limit := max(r.MaxBatchBytes, maxRebuiltRecordBytes); int64(found.largestBytes) > limit {
+		return nil, fmt.Errorf("%w: a record of more than %d bytes cannot be compressed again; send it with compression %s, or raise max.message.bytes",
+			kerr.MessageTooLarge, limit, codec)
+	}
+	return rebuild(b, codec, r, lent)
 }
 
 // checkFraming establishes that b is one magic 2 batch by its length.
@@ -125,14 +130,14 @@ func (b Batch) stamp(typeBit uint16, maxTimestamp int64) {
 }
 
 // rebuild encodes the records of a checked batch again, numbered from 0.
-func rebuild(b Batch, codec Codec, r *Rules) (Batch, error) {
+func rebuild(b Batch, codec Codec, r *Rules, lent *stream) (Batch, error) {
 	fields := b.fields()
 	fields.Codec, fields.Levels = codec, r.Levels
 	builder := NewBuilder(fields)
 	builder.header.setAttributes(b.attributes()&^codecMask | uint16(codec))
 	fits := func() bool { return int64(builder.output.Len()) <= r.MaxBatchBytes }
 
-	err := b.visitRecords(func(record Record) bool {
+	err := b.visitRecords(lent, func(record Record) bool {
 		record.Offset = int64(builder.header.Count())
 		builder.add(record)
 		return fits()

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -15,9 +14,6 @@ import (
 	"github.com/cordwood/cordwood/broker"
 	"github.com/cordwood/cordwood/internal/config"
 )
-
-// gcPercent is below Go's 100, since the heap is mostly buffers that cost nothing to scan.
-const gcPercent = 60
 
 type serveOptions struct {
 	broker              broker.Options
@@ -73,9 +69,7 @@ func (o serveOptions) run(cmd *cobra.Command) (err error) {
 		return err
 	}
 	o.broker.Environment = os.Environ()
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
+	tuneMemory(o.broker.Logger)
 
 	// Ctrl-C ends the program that reads the log too, and the next line must not kill the broker.
 	signal.Ignore(syscall.SIGPIPE)

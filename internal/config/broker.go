@@ -29,8 +29,7 @@ type Broker struct {
 
 	SocketRequestMaxBytes int
 	QueuedMaxRequestBytes int64
-	MaxConnections        int
-	MaxConnectionsPerIP   int
+	Connections           Connections
 	// ConnectionsMaxIdle is negative for no limit.
 	ConnectionsMaxIdle   time.Duration
 	FetchMaxBytes        int32
@@ -101,6 +100,9 @@ func Load(sources Sources) (*Broker, error) {
 	}
 	if b.Groups.MinSessionTimeout > b.Groups.MaxSessionTimeout {
 		return nil, errors.New("group.min.session.timeout.ms is above group.max.session.timeout.ms, so no member could join a group")
+	}
+	if err := b.Connections.check(); err != nil {
+		return nil, err
 	}
 	if err := b.consumerGroups.check(b.consumerGroups.defaults, "group."); err != nil {
 		return nil, err

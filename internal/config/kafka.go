@@ -26,9 +26,6 @@ var (
 	oneCopy   = intFrom(1).only("1", noReplicas)
 	noPlugin  = anyText.only("", "Java plug-ins cannot be loaded, so the rules that it enforces would not hold")
 	oneMember = anyList.where("at most one node", func(v value) bool { return len(v.list) <= 1 }).because(noCluster)
-	noBans    = anyList.where("free of limits of 0", func(v value) bool {
-		return !slices.ContainsFunc(v.list, func(entry string) bool { return strings.HasSuffix(entry, ":0") })
-	}).because("single addresses cannot be shut out; use a firewall")
 )
 
 // safeguards are the keys that have no effect here and can ask for security or for the safety of
@@ -38,7 +35,6 @@ var safeguards = []setting{
 	{name: "create.topic.policy.class.name", kind: noPlugin},
 	{name: "client.quota.callback.class", kind: noPlugin},
 	{name: "alter.config.policy.class.name", kind: noPlugin},
-	{name: "max.connections.per.ip.overrides", kind: noBans},
 	{name: "offsets.topic.replication.factor", kind: oneCopy},
 	{name: "transaction.state.log.replication.factor", kind: oneCopy},
 	{name: "transaction.state.log.min.isr", kind: oneCopy},

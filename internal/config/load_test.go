@@ -59,7 +59,7 @@ func TestOverridesBeatEnvironmentBeatsFile(t *testing.T) {
 		Environment: []string{"KAFKA_NUM_PARTITIONS=3", "KAFKA_NODE_ID=3", "KAFKA_MAX_CONNECTIONS=7"},
 		Overrides:   pairs("node.id=4"),
 	})
-	if got := fmt.Sprint(b.Rack, " ", b.NumPartitions, b.NodeID, b.Storage.NodeID, b.MaxConnections); got != "file 3 4 4 7" {
+	if got := fmt.Sprint(b.Rack, " ", b.NumPartitions, b.NodeID, b.Storage.NodeID, b.Connections.Max); got != "file 3 4 4 7" {
 		t.Errorf("got %s", got)
 	}
 }
@@ -149,7 +149,8 @@ func TestBadSettingsStopTheStartWithOneLine(t *testing.T) {
 		{"authorizer.class.name=org.apache.ranger.authorization.kafka.authorizer.RangerKafkaAuthorizer", "Java plug-ins cannot be loaded"},
 		{"super.users=User:alice;bob", "semicolons between them"},
 		{"create.topic.policy.class.name=com.example.Policy", "plug-ins"},
-		{"max.connections.per.ip.overrides=a:10,b:0", "use a firewall"},
+		{"max.connections.per.ip.overrides=a:10,b", "HOST:COUNT"},
+		{"max.connections.per.ip=0", "no client could connect"},
 		{"min.insync.replicas=2", "one copy"},
 		{"default.replication.factor=3", "one copy"},
 		{"offsets.topic.replication.factor=3", "one copy"},

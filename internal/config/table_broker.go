@@ -13,6 +13,7 @@ var brokerTable = slices.Concat(
 	serverTable,
 	listenerTable,
 	signInTable,
+	limitTable,
 	internalTopicTable,
 	groupTable,
 	consumerGroupTable,
@@ -55,38 +56,13 @@ var serverTable = []setting{
 		doc: "The listeners for traffic between controllers. A lone broker does not open them.",
 	},
 	{
-		name: "socket.request.max.bytes", kind: intFrom(1), fallback: "104857600",
-		doc:      "The largest request. A larger one closes its connection.",
-		toBroker: func(b *Broker, v value) { b.SocketRequestMaxBytes = int(v.integer) },
-	},
-	{
-		name: "queued.max.request.bytes", kind: longFrom(-1), fallback: "-1",
-		doc:      "The memory for the requests of all connections together; -1 or 0 for 256 MiB.",
-		toBroker: func(b *Broker, v value) { b.QueuedMaxRequestBytes = v.integer },
-	},
-	{
-		name: "max.connections", kind: intFrom(1), fallback: "100000",
-		doc:      "The most client connections at once. They also never take the descriptors that files need: with ulimit -n 4096, at most 1,536.",
-		toBroker: func(b *Broker, v value) { b.MaxConnections = int(v.integer) },
-	},
-	{
-		name: "max.connections.per.ip", kind: intFrom(1), fallback: "2147483647",
-		doc:      "The most connections at once from one address.",
-		toBroker: func(b *Broker, v value) { b.MaxConnectionsPerIP = int(v.integer) },
-	},
-	{
-		name: "connections.max.idle.ms", kind: longFrom(-1).orUnlimited(), fallback: "600000",
-		doc:      "The time after which an idle connection is closed.",
-		toBroker: func(b *Broker, v value) { b.ConnectionsMaxIdle = v.delay() },
-	},
-	{
 		name: "fetch.max.bytes", kind: intFrom(1024), fallback: "57671680",
 		doc:      "The most bytes in one Fetch reply, unless its first batch is larger.",
 		toBroker: func(b *Broker, v value) { b.FetchMaxBytes = int32(v.integer) },
 	},
 	{
 		name: "max.incremental.fetch.session.cache.slots", kind: intFrom(0), fallback: "1000",
-		doc:      "The most fetch sessions, which together hold at most 500,000 partitions. Further clients send full requests.",
+		doc:      "The most fetch sessions, which together hold at most 500,000 partitions. They are shared out by user and address; a client without one sends full requests.",
 		toBroker: func(b *Broker, v value) { b.FetchSessionSlots = int(v.integer) },
 	},
 	{

@@ -6,12 +6,20 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/uuid"
+)
+
+// A request in JSON has room for a position in every partition that a broker can have. Each object takes
+// many times the bytes that spell it.
+const (
+	maxObjects = 500_000
+	maxValues  = 2_000_000
 )
 
 var errShortResponse = errors.New("the broker's answer is cut short")
@@ -76,6 +84,9 @@ func readMessage[Message any](body []byte, message *Message, strict bool) error 
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	if strict {
+		if bytes.Count(body, []byte("{")) > maxObjects || bytes.Count(body, []byte(",")) > maxValues {
+			return fmt.Errorf("it holds more than %d objects or %d values", maxObjects, maxValues)
+		}
 		decoder.DisallowUnknownFields()
 	}
 	if err := decoder.Decode(message); err != nil {

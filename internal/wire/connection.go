@@ -56,7 +56,7 @@ func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, 
 	if client.Remote.Addr().IsLoopback() {
 		stopPacing(raw)
 	}
-	server.sizeSocketBuffers(socket)
+	server.sizeSocketBuffers(socket, raw)
 	ctx, cancel := context.WithCancel(server.serving)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Unix(0, 1)) })()

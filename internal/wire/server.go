@@ -7,18 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"net/netip"
 	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 )
 
 // acceptRetryDelay is the pause after a failed accept, which usually means no descriptors are left.
 const acceptRetryDelay = 100 * time.Millisecond
+
+// minUnsentBytes is the least share of Options.UnsentBytes.
+const minUnsentBytes = 64 << 10
 
 // DefaultMemoryBytes is the default of Options.MemoryBytes.
 const DefaultMemoryBytes = 256 << 20
@@ -42,6 +48,9 @@ type Options struct {
 	// SendBufferBytes and ReceiveBufferBytes size each socket's buffers. By default, and for negative
 	// values, the kernel tunes them.
 	SendBufferBytes, ReceiveBufferBytes int
+	// UnsentBytes, if positive, is shared out among the connections as they come, as what the kernel may hold
+	// for each beyond what is in flight. A cgroup pays for that memory.
+	UnsentBytes int64
 	// IdleTimeout is connections.max.idle.ms. The default is 10 minutes; negative means none.
 	IdleTimeout time.Duration
 	// AuthenticationTimeout bounds a TLS handshake, and then a sign-in. The default is 10 seconds.
@@ -165,7 +174,15 @@ func (s *Server) accept(listener Listener) {
 }
 
 // sizeSocketBuffers ignores failure: the socket is then closed, which the first read reports.
-func (s *Server) sizeSocketBuffers(socket *net.TCPConn) {
+func (s *Server) sizeSocketBuffers(socket *net.TCPConn, raw syscall.RawConn) {
+	if s.options.UnsentBytes > 0 {
+		s.mu.Lock()
+		share := min(max(s.options.UnsentBytes/int64(s.connections), minUnsentBytes), math.MaxInt32)
+		s.mu.Unlock()
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, int(share))
+		})
+	}
 	if size := s.options.SendBufferBytes; size > 0 {
 		_ = socket.SetWriteBuffer(size)
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/testutil"
+	"golang.org/x/sys/unix"
 )
 
 func TestFramesOfAnySizeSurviveAnySplit(t *testing.T) { overBoth(t, testFramesOfAnySize) }
@@ -112,6 +114,28 @@ func TestConnectionLimits(t *testing.T) {
 		_ = first.Close()
 		eventually(t, "its place is free", func() bool { return testutil.ToFloat64(server.metrics.open) == 0 })
 		dial(t, server).ping()
+	}
+}
+
+func TestSocketBuffersAreSized(t *testing.T) {
+	client := dial(t, serve(t, echo, Options{}))
+	socket := client.Conn.(*net.TCPConn)
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		t.Fatal(err)
+	}
+	const size = 10_000
+	server := &Server{connections: 10, options: Options{SendBufferBytes: size, ReceiveBufferBytes: 3 * size, UnsentBytes: 100 * size}}
+	server.sizeSocketBuffers(socket, raw)
+	for _, option := range []struct{ level, name, want int }{
+		{unix.SOL_SOCKET, unix.SO_SNDBUF, size}, {unix.SOL_SOCKET, unix.SO_RCVBUF, 3 * size}, {unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 10 * size},
+	} {
+		_ = raw.Control(func(fd uintptr) {
+			// Linux doubles the size of a buffer.
+			if got, err := unix.GetsockoptInt(int(fd), option.level, option.name); got != option.want && got != 2*option.want {
+				t.Errorf("%+v: got %d and error %v", option, got, err)
+			}
+		})
 	}
 }
 
