@@ -27,7 +27,8 @@ import (
 // Kind is a kind of thing that Kafka has and Cordwood would be without.
 type Kind string
 
-// The kinds. Users are SCRAM credentials and delegation tokens, and Partitions those whose directories are missing.
+// The kinds. ACLs, Users and Quotas are only those that Cordwood cannot hold, such as delegation tokens.
+// Partitions are those whose directories are missing.
 const (
 	ACLs       Kind = "acls"
 	Users      Kind = "users"
@@ -57,14 +58,21 @@ type Loss struct {
 
 // Report says what Run did, or would do. Its texts may hold any character, but no secret.
 type Report struct {
-	ClusterID          string
-	NodeID             int32
-	Topics, Partitions int
-	Losses             []Loss
-	Notes              []string
+	ClusterID                 string
+	NodeID                    int32
+	Topics, Partitions        int
+	ACLs, Credentials, Quotas int
+	Losses                    []Loss
+	Notes                     []string
 	// Adopted says that there was nothing to do, because Kafka has not run since the last adoption. The
 	// notes then list what would not carry back to Kafka.
 	Adopted bool
+}
+
+func (r *Report) count(image *metadata.Image) {
+	access := image.Access()
+	r.Topics, r.Partitions = image.TopicCount(), image.PartitionCount()
+	r.ACLs, r.Credentials, r.Quotas = len(access.ACLs), len(access.Credentials), len(access.Quotas)
 }
 
 // Run adopts the directories, durably. After an error or a crash they are adopted or not, Kafka can start

@@ -69,19 +69,15 @@ func TestCrashedKafkaIsServed(t *testing.T) {
 	}
 }
 
-func TestEachKindOfLossNeedsConsent(t *testing.T) {
+func TestALossNeedsConsentToItsOwnKind(t *testing.T) {
 	s := newSite(t, newKafka, "killed")
-	for i := range lacking {
-		s.refuses("add --without acls,users,quotas,settings", func() error {
-			report, err := s.run(adopt.Options{Without: slices.Delete(slices.Clone(lacking), i, i+1)})
-			s.expectSaid(report, `acls: ACL ALLOW READ on LITERAL TOPIC "orders" for "User:alice"`, `users: SCRAM-SHA-256 credential of user "alice"`,
-				`quotas: quota producer_byte_rate of user "alice"`, "settings: broker 1: log.cleaner.threads")
-			if len(report.Losses) != 4 { // What bob had was removed.
-				t.Errorf("the losses are %v", report.Losses)
-			}
-			return err
-		})
-	}
+	s.refuses("add --without settings", func() error {
+		report, err := s.run(adopt.Options{Without: []adopt.Kind{adopt.ACLs, adopt.Users, adopt.Quotas, adopt.Partitions}})
+		if s.expectSaid(report, "settings: broker 1: log.cleaner.threads"); len(report.Losses) != 1 {
+			t.Errorf("the losses are %v", report.Losses)
+		}
+		return err
+	})
 }
 
 // summarise returns all that an image says about topics and producers.
@@ -115,14 +111,14 @@ func TestTheLogAloneGivesWhatItsSnapshotDoes(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	const segment = "/00000000000000000000.log"
 	for text, spoil := range map[string]func(*site){
-		"is not one of Kafka's directories":               func(s *site) { s.settings["log.dirs"] += ",/unmounted" },
-		"listed twice":                                    func(s *site) { s.settings["log.dirs"] += ",/two/" },
-		"belongs to node 1, not 2":                        func(s *site) { s.settings["node.id"] = "2" },
-		"belongs to cluster":                              func(s *site) { s.write("/two/meta.properties", "version=1\nnode.id=1\ncluster.id=other\n") },
-		"no KRaft Kafka has run":                          func(s *site) { s.settings["log.dirs"] = "/two,/one" },
-		"quorum-state is damaged":                         func(s *site) { s.write(s.log+"/quorum-state", "{}") },
-		"has no log":                                      func(s *site) { s.check(s.disk.Remove(s.log + segment)) },
-		"--without acls,users,quotas,settings,partitions": func(s *site) { s.settings["log.dirs"] = "/one" },
+		"is not one of Kafka's directories": func(s *site) { s.settings["log.dirs"] += ",/unmounted" },
+		"listed twice":                      func(s *site) { s.settings["log.dirs"] += ",/two/" },
+		"belongs to node 1, not 2":          func(s *site) { s.settings["node.id"] = "2" },
+		"belongs to cluster":                func(s *site) { s.write("/two/meta.properties", "version=1\nnode.id=1\ncluster.id=other\n") },
+		"no KRaft Kafka has run":            func(s *site) { s.settings["log.dirs"] = "/two,/one" },
+		"quorum-state is damaged":           func(s *site) { s.write(s.log+"/quorum-state", "{}") },
+		"has no log":                        func(s *site) { s.check(s.disk.Remove(s.log + segment)) },
+		"--without settings,partitions":     func(s *site) { s.settings["log.dirs"] = "/one" },
 		"is in use": func(s *site) {
 			_, err := s.disk.Lock("/two/.lock")
 			s.check(err)

@@ -86,7 +86,7 @@ func (p *plan) findStrays(t metadata.Topic, partitions []metadata.Partition) (di
 // listChangesSinceAdoption notes how Cordwood's metadata differs from what Kafka would go by.
 func (p *plan) listChangesSinceAdoption() {
 	kafka := p.log.cluster
-	p.report.Topics, p.report.Partitions = p.previous.TopicCount(), p.previous.PartitionCount()
+	p.report.count(p.previous)
 	for t := range p.previous.Topics() {
 		inKafka := kafka.topics[t.ID]
 		if inKafka == nil {
@@ -116,6 +116,8 @@ func (p *plan) listChangesSinceAdoption() {
 			p.listChangedSettings(owner, p.previous.GroupSettings(owner.name), config.CheckGroupSetting)
 		}
 	}
+	access, _ := kafka.carriedAccess()
+	p.compareAccess(access, "%s is unknown to Kafka", "%s was removed, and Kafka still has it", "%s was changed, and Kafka has the old one")
 }
 
 // listChangedSettings passes over those of Kafka's that fail check. They never carried over, and may be secrets.

@@ -20,8 +20,7 @@ type cluster struct {
 	deleted        map[metadata.TopicID]bool
 	settings       map[resource]map[string]string
 	nextProducerID int64
-	// unsupported describes the ACLs, credentials and quotas.
-	unsupported map[feature]string
+	access         map[accessKey]accessEntry
 
 	// pending holds the changes of a transaction that has not ended, which never count unless it does.
 	pending       []change
@@ -46,15 +45,10 @@ type resource struct {
 	name string
 }
 
-type feature struct {
-	kind Kind
-	id   string
-}
-
 func newCluster() *cluster {
 	return &cluster{
 		topics: map[metadata.TopicID]*topic{}, deleted: map[metadata.TopicID]bool{},
-		settings: map[resource]map[string]string{}, unsupported: map[feature]string{},
+		settings: map[resource]map[string]string{}, access: map[accessKey]accessEntry{},
 	}
 }
 

@@ -32,7 +32,7 @@ const (
 var (
 	releases = []string{newKafka, oldKafka}
 	// lacking is what every fixture has and Cordwood lacks.
-	lacking = []adopt.Kind{adopt.ACLs, adopt.Users, adopt.Quotas, adopt.Settings}
+	lacking = []adopt.Kind{adopt.Settings}
 )
 
 // site is a disk with Kafka's directories.

@@ -60,9 +60,7 @@ func (p *plan) build() error {
 	if p.log.tornBytes > 0 {
 		p.note("the metadata log ends in %d bytes of an unfinished write, which Kafka would ignore too", p.log.tornBytes)
 	}
-	for f, text := range kafka.unsupported {
-		p.lose(f.kind, "%s", text)
-	}
+	p.planAccess()
 	if err := p.planBrokersAndGroups(); err != nil {
 		return err
 	}
@@ -79,7 +77,7 @@ func (p *plan) build() error {
 		return err
 	}
 	p.noteLeftovers(image)
-	p.report.Topics, p.report.Partitions = image.TopicCount(), image.PartitionCount()
+	p.report.count(image)
 	slices.SortFunc(p.report.Losses, func(a, b Loss) int {
 		return cmp.Or(slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), strings.Compare(a.Text, b.Text))
 	})

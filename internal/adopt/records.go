@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -43,12 +42,12 @@ var recordTypes = map[uint32]recordType{
 	5:  {"PartitionChange", 2, decodePartitionChange},
 	9:  {"RemoveTopic", 0, decodeRemoveTopic},
 	10: {"DelegationToken", 0, decodeToken},
-	11: {"UserScramCredential", 0, func(b *body) change { return keep(Users, scramCredential(b)) }},
+	11: {"UserScramCredential", 0, decodeCredential},
 	14: {"ClientQuota", 0, decodeQuota},
 	15: {"ProducerIds", 0, decodeProducerIDs},
 	18: {"AccessControlEntry", 0, decodeACL},
 	19: {"RemoveAccessControlEntry", 0, func(b *body) change { return forget(ACLs, b.id().String()) }},
-	22: {"RemoveUserScramCredential", 0, func(b *body) change { return forget(Users, scramCredential(b)) }},
+	22: {"RemoveUserScramCredential", 0, func(b *body) change { return forget(Users, describeCredential(credentialName(b))) }},
 	26: {"RemoveDelegationToken", 0, func(b *body) change { return forget(Users, token(b)) }},
 }
 
@@ -163,68 +162,6 @@ func decodeProducerIDs(b *body) change {
 	_, _, next := b.Int32(), b.Int64(), b.Int64() // The broker and its epoch come first.
 	return func(c *cluster) error {
 		c.nextProducerID = max(c.nextProducerID, next)
-		return nil
-	}
-}
-
-func decodeACL(b *body) change {
-	id, kind, name, pattern := b.id(), kmsg.ACLResourceType(b.Int8()), b.CompactString(), kmsg.ACLResourcePatternType(b.Int8())
-	principal, host := b.CompactString(), b.CompactString()
-	operation, permission := kmsg.ACLOperation(b.Int8()), kmsg.ACLPermissionType(b.Int8())
-	text := fmt.Sprintf("ACL %s %s on %s %s %.300q for %.300q from %.300q", permission, operation, pattern, kind, name, principal, host)
-	return func(c *cluster) error {
-		c.unsupported[feature{ACLs, id.String()}] = text
-		return nil
-	}
-}
-
-// scramCredential names a credential, and leaves its secrets unread.
-func scramCredential(b *body) string {
-	user, mechanism := b.CompactString(), b.Int8()
-	return fmt.Sprintf("%s credential of user %q", map[int8]string{1: "SCRAM-SHA-256", 2: "SCRAM-SHA-512"}[mechanism], user)
-}
-
-func decodeToken(b *body) change {
-	_, _ = b.CompactString(), b.CompactString() // The owner and the requester.
-	for renewers := b.CompactArrayLen(); renewers > 0 && b.Ok(); renewers-- {
-		b.CompactString()
-	}
-	b.Span(3 * 8) // Three times.
-	return keep(Users, token(b))
-}
-
-func token(b *body) string { return fmt.Sprintf("delegation token %q", b.CompactString()) }
-
-func decodeQuota(b *body) change {
-	var entity []string
-	for left := b.CompactArrayLen(); left > 0 && b.Ok(); left-- {
-		if kind, name := b.CompactString(), b.CompactNullableString(); name == nil {
-			entity = append(entity, "the default "+kind)
-		} else {
-			entity = append(entity, fmt.Sprintf("%s %q", kind, *name))
-		}
-		b.tags(func(uint32, *body) {})
-	}
-	slices.Sort(entity)
-	key, _, removed := b.CompactString(), b.Float64(), b.Bool()
-	text := fmt.Sprintf("quota %s of %s", key, strings.Join(entity, " and "))
-	if removed {
-		return forget(Quotas, text)
-	}
-	return keep(Quotas, text)
-}
-
-// keep records a feature whose description is also its identity.
-func keep(kind Kind, text string) change {
-	return func(c *cluster) error {
-		c.unsupported[feature{kind, text}] = text
-		return nil
-	}
-}
-
-func forget(kind Kind, id string) change {
-	return func(c *cluster) error {
-		delete(c.unsupported, feature{kind, id})
 		return nil
 	}
 }

@@ -78,6 +78,9 @@ func TestRecordsThatTheFixturesLack(t *testing.T) {
 	topic, partition := topicRecord(), partitionRecord(0, 1)
 	begin, end, abort := record(beginTransaction), record(endTransaction), record(abortTransaction)
 	delegation := record(10, text("User:a"), text("User:a"), []byte{2}, text("User:b"), make([]byte, 24), text("id"))
+	quota := func(entityType, key string) []byte {
+		return record(14, []byte{2}, text(entityType), []byte{0, 0}, text(key), kbin.AppendFloat64(nil, 5), []byte{0})
+	}
 	for name, test := range map[string]struct {
 		records     [][]byte
 		with, never string
@@ -95,9 +98,17 @@ func TestRecordsThatTheFixturesLack(t *testing.T) {
 		"a record that is cut short":   {records: [][]byte{topic[:9]}, with: "malformed TopicRecord"},
 		"a token":                      {records: [][]byte{delegation}, with: `users: delegation token "id"`},
 		"a token that is removed":      {records: [][]byte{delegation, record(26, text("id"))}, with: "not created", never: "token"},
-		"producer ids too high":        {records: [][]byte{record(15, i32(1), make([]byte, 8), kbin.AppendInt64(nil, 1<<48))}, with: "no safe range"},
-		"a secret":                     {records: [][]byte{settingRecord(brokerKind, "1", "ssl.key.password", "hush")}, with: "ssl.key.password", never: "hush"},
-		"another broker's setting":     {records: [][]byte{settingRecord(brokerKind, "2", "log.retention.ms", "1")}, with: "settings: broker 2"},
+		"a quota that is not enforced": {records: [][]byte{quota("user", "request_percentage")}, with: "quotas: quota request_percentage of the default user: "},
+		"a quota by address":           {records: [][]byte{quota("ip", "connection_creation_rate")}, with: `of the default ip: Cordwood has quotas by user`},
+		"an ACL that cannot be held": {
+			records: [][]byte{record(18, someID[:], []byte{2}, text("t"), []byte{3}, text("alice"), text("*"), []byte{3, 2})}, with: "acls: ACL DENY READ",
+		},
+		"a credential that cannot be held": {
+			records: [][]byte{record(11, text("a"), []byte{1}, text("hush"), text("hush"), text("hush"), i32(1))}, with: "users: SCRAM-SHA-256", never: "hush",
+		},
+		"producer ids too high":    {records: [][]byte{record(15, i32(1), make([]byte, 8), kbin.AppendInt64(nil, 1<<48))}, with: "no safe range"},
+		"a secret":                 {records: [][]byte{settingRecord(brokerKind, "1", "ssl.key.password", "hush")}, with: "ssl.key.password", never: "hush"},
+		"another broker's setting": {records: [][]byte{settingRecord(brokerKind, "2", "log.retention.ms", "1")}, with: "settings: broker 2"},
 		"a group's setting": {
 			records: [][]byte{settingRecord(groupKind, "g", "consumer.session.timeout.ms", "50000")}, with: "planned consumer.session.timeout.ms of group g",
 		},

@@ -8,6 +8,7 @@ package api
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -30,7 +31,11 @@ func (c call) backupCut(ctx context.Context, _ struct{}) (extension.Cut, error) 
 	if err = cmp.Or(err, stillErr); err != nil {
 		return extension.Cut{}, err
 	}
-	return still.Cut()
+	cut, err := still.Cut()
+	if err == nil {
+		cut.Access, err = json.Marshal(c.replicas.Image().Access())
+	}
+	return cut, err
 }
 
 // backupReadRoute differs from what own makes in that the bytes go by sendfile.

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -110,6 +111,9 @@ func (o *RestoreOptions) plan(ctx context.Context) (*restorePlan, error) {
 		plan.seed.NextProducerID = max(plan.seed.NextProducerID, m.Cut.NextProducerID+producerIDGap)
 	}
 	plan.addSettings(&manifests[0].Cut)
+	if err := o.addAccess(plan, manifests[0]); err != nil {
+		return nil, err
+	}
 	if !o.Until.IsZero() && after == nil {
 		o.Note(fmt.Sprintf("the backup ends at %s, before the time asked for", before.Cut.Taken.Format(time.RFC3339)))
 	}
@@ -139,6 +143,21 @@ func (p *restorePlan) addSettings(cut *extension.Cut) {
 	for _, group := range slices.Sorted(maps.Keys(cut.GroupSettings)) {
 		p.seed.Groups = append(p.seed.Groups, metadata.SetGroupSettings{Group: group, Settings: cut.GroupSettings[group]})
 	}
+}
+
+// addAccess restores every ACL, user and quota, whichever topics are chosen.
+func (o *RestoreOptions) addAccess(plan *restorePlan, m *manifest) error {
+	if m.Cut.Access == nil {
+		return nil
+	}
+	access := &plan.seed.Access
+	if json.Unmarshal(m.Cut.Access, access) != nil { // Its error could quote a hash.
+		return fmt.Errorf("the ACLs, users and quotas of generation %d: %w", m.Generation, errDamaged)
+	}
+	if len(access.ACLs)+len(access.Credentials) > 0 {
+		o.Note("the backup has ACLs or users, which protect the records only if the broker is started with its listeners and authorizer.class.name")
+	}
+	return nil
 }
 
 // planTopic prefers the earlier generation, which knows nothing of whatever went wrong after Until.

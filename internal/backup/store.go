@@ -110,7 +110,7 @@ func (d *dirStore) prepare(ctx context.Context, folder string) error {
 func (*dirStore) checkClaim(context.Context) error { return nil }
 
 func (d *dirStore) put(_ context.Context, name string, data []byte) error {
-	return vfs.StageFile(d.fs, d.path(name), data)
+	return vfs.StagePrivateFile(d.fs, d.path(name), data)
 }
 
 func (d *dirStore) get(_ context.Context, name string, buffer []byte, maxBytes int64) (_ []byte, err error) {

@@ -77,8 +77,9 @@ func (o adoptOptions) run(cmd *cobra.Command) error {
 }
 
 func (o adoptOptions) summary(report adopt.Report) string {
-	what := fmt.Sprintf("node %d of cluster %s, with %s and %s.",
-		report.NodeID, report.ClusterID, plural(report.Topics, "topic"), plural(report.Partitions, "partition"))
+	what := fmt.Sprintf("node %d of cluster %s, with %s, %s, %s, %s and %s.",
+		report.NodeID, report.ClusterID, plural(report.Topics, "topic"), plural(report.Partitions, "partition"),
+		plural(report.ACLs, "ACL"), plural(report.Credentials, "SCRAM credential"), plural(report.Quotas, "quota"))
 	switch {
 	case report.Adopted:
 		return fmt.Sprintf("Adopted already: %s %s would not carry back to Kafka.", what, plural(len(report.Notes), "change"))

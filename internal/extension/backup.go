@@ -1,6 +1,9 @@
 package extension
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // BackupCut describes the whole broker at one moment, at which no transaction is half marked.
 var BackupCut = Operation[struct{}, Cut]{Key: 20020, Name: "BackupCut"}
@@ -14,7 +17,9 @@ type Cut struct {
 	NodeSettings    map[string]string            `json:"node_settings,omitempty"`
 	ClusterSettings map[string]string            `json:"cluster_settings,omitempty"`
 	GroupSettings   map[string]map[string]string `json:"group_settings,omitempty"`
-	Topics          []CutTopic                   `json:"topics"`
+	// Access is a metadata.Access, which holds password hashes.
+	Access json.RawMessage `json:"access,omitempty"`
+	Topics []CutTopic      `json:"topics"`
 }
 
 // CutTopic has its partitions in order.

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/cordwood/cordwood/internal/layout"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
@@ -33,7 +34,7 @@ func newKeeper(fsys vfs.FS, kept func(path, keptAs string)) *keeper {
 }
 
 func (k *keeper) Open(path string, mode vfs.Mode) (vfs.File, error) {
-	if mode == vfs.Create {
+	if mode.Creates() {
 		if err := k.keepCopy(path); err != nil {
 			return nil, err
 		}
@@ -88,7 +89,11 @@ func (k *keeper) copy(from, to string, size int64) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, source.Close()) }()
-	copied, err := k.FS.Open(to, vfs.Create)
+	mode := vfs.Create
+	if metadata.IsFile(filepath.Base(from)) {
+		mode = vfs.CreatePrivate
+	}
+	copied, err := k.FS.Open(to, mode)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func refuse(op, path string) error { return &fs.PathError{Op: op, Path: path, Er
 
 // Open gives a descriptor that cannot write, also to a caller that asks for one that can.
 func (r readOnly) Open(path string, mode vfs.Mode) (vfs.File, error) {
-	if mode == vfs.Create {
+	if mode.Creates() {
 		return nil, refuse("create", path)
 	}
 	return r.disk.Open(path, vfs.ReadOnly)

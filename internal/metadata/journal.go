@@ -21,7 +21,7 @@ func isRetriable(err error) bool {
 
 // publish gives a file its name, durably, once all of it is on the disk.
 func publish(fsys vfs.FS, path string, data []byte) error {
-	if err := vfs.StageFile(fsys, path, data); err != nil {
+	if err := vfs.StagePrivateFile(fsys, path, data); err != nil {
 		return err
 	}
 	if err := fsys.SyncDir(filepath.Dir(path)); err != nil {

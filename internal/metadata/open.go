@@ -165,7 +165,7 @@ func (m *mirror) replace(found finding, source string) error {
 		to := filepath.Join(m.dir.path, filepath.Base(from))
 		data, err := vfs.ReadFile(fsys, from, maxFileBytes)
 		if err == nil {
-			err = m.retryIfFull(func() error { return vfs.StageFile(fsys, to, data) })
+			err = m.retryIfFull(func() error { return vfs.StagePrivateFile(fsys, to, data) })
 		}
 		if err != nil {
 			return err

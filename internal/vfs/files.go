@@ -66,9 +66,16 @@ func ReplaceFile(fsys FS, path string, data []byte) error {
 
 // StageFile is ReplaceFile without the final SyncDir, for a caller that replaces several files in
 // one directory and then syncs it once.
-func StageFile(fsys FS, path string, data []byte) error {
+func StageFile(fsys FS, path string, data []byte) error { return stage(fsys, path, data, Create) }
+
+// StagePrivateFile is StageFile for secrets.
+func StagePrivateFile(fsys FS, path string, data []byte) error {
+	return stage(fsys, path, data, CreatePrivate)
+}
+
+func stage(fsys FS, path string, data []byte, mode Mode) error {
 	temp := path + TempSuffix
-	file, err := fsys.Open(temp, Create)
+	file, err := fsys.Open(temp, mode)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	filePermissions = 0o644
-	dirPermissions  = 0o755
+	filePermissions    = 0o644
+	privatePermissions = 0o600
+	dirPermissions     = 0o755
 )
 
 // OS is the real disk.
@@ -21,15 +22,17 @@ type OS struct{}
 
 // Open implements FS.
 func (OS) Open(path string, mode Mode) (File, error) {
-	flags := unix.O_RDWR
+	flags, permissions := unix.O_RDWR, uint32(filePermissions)
 	switch mode {
 	case ReadOnly:
 		flags = unix.O_RDONLY
 	case Create:
 		flags |= unix.O_CREAT | unix.O_TRUNC
+	case CreatePrivate:
+		flags, permissions = flags|unix.O_CREAT|unix.O_TRUNC, privatePermissions
 	case ReadWrite:
 	}
-	file, err := open(path, flags)
+	file, err := open(path, flags, permissions)
 	if err != nil {
 		return nil, err
 	}
@@ -37,10 +40,10 @@ func (OS) Open(path string, mode Mode) (File, error) {
 }
 
 // open avoids os.OpenFile, which spends five more system calls offering each file to the poller.
-func open(path string, flags int) (*osFile, error) {
+func open(path string, flags int, permissions uint32) (*osFile, error) {
 	var fd int
 	err := retryInterrupted(func() (err error) {
-		fd, err = unix.Open(path, flags|unix.O_CLOEXEC, filePermissions)
+		fd, err = unix.Open(path, flags|unix.O_CLOEXEC, permissions)
 		return err
 	})
 	if err != nil {
@@ -89,7 +92,7 @@ func (OS) SetModTime(path string, t time.Time) error { return os.Chtimes(path, t
 
 // SyncDir implements FS.
 func (OS) SyncDir(dir string) error {
-	file, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	file, err := open(dir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -108,7 +111,7 @@ func (OS) Lock(path string) (io.Closer, error) {
 // lockWith opens path and takes a whole-file record lock with the given fcntl command. It returns
 // EAGAIN if the lock is held.
 func lockWith(path string, command int) (*osFile, error) {
-	file, err := open(path, unix.O_RDWR|unix.O_CREAT)
+	file, err := open(path, unix.O_RDWR|unix.O_CREAT, filePermissions)
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,12 @@ const (
 	ReadWrite
 	// Create opens a file for reading and writing, creating it or emptying it first.
 	Create
+	// CreatePrivate is Create for secrets: only its owner can read a file that is new.
+	CreatePrivate
 )
+
+// Creates reports whether the mode creates or empties a file.
+func (m Mode) Creates() bool { return m == Create || m == CreatePrivate }
 
 // ErrLocked is returned by FS.Lock when this process or another one holds the lock.
 var ErrLocked = errors.New("locked by another process")

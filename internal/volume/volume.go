@@ -136,7 +136,7 @@ func (v *Volume) Open(path string, mode vfs.Mode) (vfs.File, error) {
 		return err
 	}
 	var err error
-	if mode == vfs.Create {
+	if mode.Creates() {
 		err = v.change(open)
 	} else if err = open(); errors.Is(err, syscall.EROFS) {
 		err = v.Fence(err) // The kernel has met an error, and remounted the disk.

@@ -15,7 +15,7 @@ var _ vfs.FS = (*FS)(nil)
 // Open implements vfs.FS.
 func (f *FS) Open(path string, mode vfs.Mode) (vfs.File, error) {
 	kind, find := Open, f.machine.findFile
-	if mode == vfs.Create {
+	if mode.Creates() {
 		kind, find = Create, f.machine.findOrCreateFile
 	}
 	var opened vfs.File
@@ -24,7 +24,7 @@ func (f *FS) Open(path string, mode vfs.Mode) (vfs.File, error) {
 		if err != nil {
 			return err
 		}
-		if mode == vfs.Create {
+		if mode.Creates() {
 			f.machine.truncate(n, 0)
 		}
 		opened = f.open(&file{node: n, path: path, writable: mode != vfs.ReadOnly})
