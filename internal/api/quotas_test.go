@@ -2,14 +2,19 @@ package api_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/extension"
 )
 
 const (
@@ -128,6 +133,21 @@ func TestAProducerOverItsQuotaIsAnsweredAndThenMuted(t *testing.T) {
 		c.send(listing(to, 0, latest))
 		c.expectSilence()
 		expect(t, "throttled requests", s.metric("cordwood_throttled_requests_total", produceRate), 1)
+	}
+}
+
+func TestMirroredBatchesCountAsProduced(t *testing.T) {
+	s := start(t, dayLongWindows)
+	s.dial().alterQuotas(nil, quotaEntry("user", produceRate, 1))
+	client, err := kgo.NewClient(append(extension.ClientOptions(), kgo.SeedBrokers(s.addr))...)
+	must(t, err)
+	defer client.Close()
+	request := extension.MirrorAppendRequest{Partitions: []extension.MirrorBatches{{Batches: pair(strings.Repeat("x", 50_000))}}}
+	_, err = extension.MirrorAppend.Send(t.Context(), client, request)
+	must(t, err)
+	_, err = extension.MirrorAppend.Send(t.Context(), client, request)
+	if refusal, _ := errors.AsType[*extension.Error](err); !errors.Is(err, kerr.ThrottlingQuotaExceeded) || refusal.Wait < time.Hour {
+		t.Errorf("over the quota, got %v", err)
 	}
 }
 

@@ -80,8 +80,11 @@ func TestABackupIsHeldToItsQuota(t *testing.T) {
 	orders := cut.Topics[slices.IndexFunc(cut.Topics, func(topic extension.CutTopic) bool { return topic.Name == "orders" })]
 	segment := orders.Partitions[0].Segments[0]
 	read := extension.BackupReadRequest{TopicID: orders.ID, Stamp: segment.Stamp, Length: segment.Bytes}
-	_, _ = extension.BackupRead.Send(t.Context(), n.client, read) // The backup may have left no allowance.
-	_, err = extension.BackupRead.Send(t.Context(), n.newClient(), read)
+	for range 2 { // The backup may have left an allowance for the first.
+		if _, err = extension.BackupRead.Send(t.Context(), n.newClient(), read); err != nil {
+			break
+		}
+	}
 	if refusal, _ := errors.AsType[*extension.Error](err); !errors.Is(err, kerr.ThrottlingQuotaExceeded) || refusal.Wait < time.Hour {
 		t.Errorf("over the quota, a read gives %v", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,7 +51,7 @@ func connect(t *testing.T, addrs []string, options ...kgo.Opt) *kgo.Client {
 
 func startCordwood(t *testing.T) (addrs []string) {
 	target, err := broker.Start(t.Context(), broker.Options{
-		DataDir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1"},
+		DataDir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1", "quota.window.num": "1"},
 	})
 	check(t, err)
 	t.Cleanup(func() { check(t, target.Close()) })
@@ -203,6 +204,39 @@ func TestMirrorAtAnOddTail(t *testing.T) {
 		})
 	}
 }
+
+func TestAMirrorWaitsOutQuotasOnBothSides(t *testing.T) {
+	t.Parallel()
+	const records = 6
+	sourceAddrs, p := startCordwood(t), pair{t: t, target: startCordwood(t)}
+	var throttled throttleCount
+	p.options = MirrorOptions{
+		Source: connect(t, sourceAddrs, kgo.WithHooks(&throttled)), Target: connect(t, p.target),
+		Once: true, Interval: time.Second, Timeout: testTimeout, Observer: testObserver{t},
+	}
+	_, err := kadm.NewClient(p.options.Source).CreateTopic(t.Context(), 1, 1, nil, "log")
+	check(t, err)
+	for number := range records {
+		p.write(1, number)
+	}
+	for client, quota := range map[*kgo.Client]kadm.AlterClientQuotaOp{
+		p.options.Source: {Key: "consumer_byte_rate", Value: 2000}, p.options.Target: {Key: "producer_byte_rate", Value: 1000},
+	} {
+		_, err := kadm.NewClient(client).AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{
+			{Entity: kadm.ClientQuotaEntity{{Type: "user"}}, Ops: []kadm.AlterClientQuotaOp{quota}},
+		})
+		check(t, err)
+	}
+	_, err = Mirror(t.Context(), p.options)
+	check(t, err)
+	if p.expect("log", 1, records); throttled.Load() == 0 {
+		t.Error("the source did not throttle")
+	}
+}
+
+type throttleCount struct{ atomic.Int32 }
+
+func (c *throttleCount) OnBrokerThrottle(kgo.BrokerMetadata, time.Duration, bool) { c.Add(1) }
 
 func TestSpeedScalesTheGapsBetweenTimestamps(t *testing.T) {
 	r := &replay{ReplayOptions: ReplayOptions{Speed: 4}}
