@@ -1,18 +1,22 @@
 package adoption
 
 import (
+	"errors"
 	"maps"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/interop/internal/kafka"
 )
 
-const without = " --without acls,users,quotas,settings"
+const without = " --without settings"
 
 func TestRoundTrip(t *testing.T) {
 	for release, metadataDir := range map[string]string{kafka.Release: "one", kafka.OldRelease: "metadata"} {
@@ -21,7 +25,7 @@ func TestRoundTrip(t *testing.T) {
 			s := newSite(t, release, metadataDir)
 			s.check(s.kafka.Start())
 			s.fillKafka()
-			s.addWhatCordwoodLacks()
+			s.addAccess()
 			open := s.begin("open", "begun in Kafka")
 			id, epoch := s.describe("orders")
 			s.run(1, "adopt"+without, "is in use")
@@ -32,15 +36,15 @@ func TestRoundTrip(t *testing.T) {
 			metadataLog := filepath.Join(s.path(metadataDir), "__cluster_metadata-0")
 			before := s.files(metadataLog)
 			s.run(1, "serve --http off", "broker adopt")
-			s.run(1, "adopt", `ACL ALLOW READ on LITERAL TOPIC "orders" for "User:alice"`, `SCRAM-SHA-256 credential of user "alice"`,
-				`quota producer_byte_rate of user "alice"`, "log.cleaner.threads", "add"+without)
-			s.run(0, "adopt"+without, "Adopted node 1", "5 topics and 9 partitions")
+			s.run(1, "adopt", "log.cleaner.threads", "add"+without)
+			s.run(0, "adopt"+without, "Adopted node 1", "5 topics, 9 partitions, 1 ACL, 1 SCRAM credential and 1 quota")
 			s.check(s.cordwood.Start())
 			s.check(open.EndTransaction(s.ctx, kgo.TryCommit))
 			if gotID, gotEpoch := s.describe("orders"); gotID != id || gotEpoch != epoch {
 				t.Fatalf("orders has id %s and epoch %d, and in Kafka had %s and %d", gotID, gotEpoch, id, epoch)
 			}
 			s.useCordwood()
+			s.expectAlice()
 			s.check(s.cordwood.Stop())
 			if !maps.Equal(before, s.files(metadataLog)) {
 				t.Fatal("Kafka's metadata log has changed")
@@ -84,8 +88,8 @@ func (s *site) fillKafka() {
 	}, 1))
 }
 
-// addWhatCordwoodLacks gives two users an ACL, a credential and a quota each, and takes those of one away.
-func (s *site) addWhatCordwoodLacks() {
+// addAccess gives two users an ACL, a credential and a quota each, and takes those of one away.
+func (s *site) addAccess() {
 	acl := func(user string) *kadm.ACLBuilder {
 		return kadm.NewACLs().Allow("User:" + user).AllowHosts().Topics("orders").ResourcePatternType(kadm.ACLPatternLiteral).Operations(kadm.OpRead)
 	}
@@ -107,6 +111,27 @@ func (s *site) addWhatCordwoodLacks() {
 	users, err := s.admin.AlterUserSCRAMs(s.ctx, []kadm.DeleteSCRAM{{User: "bob", Mechanism: kadm.ScramSha256}}, nil)
 	s.check(aclErr, err, users.Error())
 	setQuota("bob", true)
+}
+
+// expectAlice signs in to Cordwood with the password that Kafka was given, and finds the rights and the quota.
+func (s *site) expectAlice() {
+	signIn := func(user string) *kgo.Client {
+		c, err := kgo.NewClient(kgo.SeedBrokers(s.saslAddr), kgo.SASL(scram.Auth{User: user, Pass: "test"}.AsSha256Mechanism()))
+		s.check(err)
+		s.Cleanup(c.Close)
+		return c
+	}
+	topics, err := kadm.NewClient(signIn("alice")).ListTopics(s.ctx)
+	if s.check(err); !slices.Equal(topics.Names(), []string{"orders"}) {
+		s.Errorf("alice sees %v", topics.Names())
+	}
+	if err := signIn("bob").Ping(s.ctx); !errors.Is(err, kerr.SaslAuthenticationFailed) {
+		s.Errorf("bob, who was removed, signs in with %v", err)
+	}
+	quotas, err := s.admin.DescribeClientQuotas(s.ctx, false, nil)
+	if s.check(err); len(quotas) != 1 || *quotas[0].Entity[0].Name != "alice" || quotas[0].Values[0].Value != 1e6 {
+		s.Errorf("the quotas are %v", quotas)
+	}
 }
 
 func (s *site) useCordwood() {

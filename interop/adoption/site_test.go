@@ -36,8 +36,9 @@ type site struct {
 	ctx             context.Context
 	release, root   string
 	kafka, cordwood *server.Server
-	// settingFlags give Cordwood Kafka's own settings file, less its authorizer.
+	// settingFlags give Cordwood Kafka's own settings file, and a second listener at saslAddr.
 	settingFlags []string
+	saslAddr     string
 	// client and admin outlive the brokers.
 	client *kgo.Client
 	admin  *kadm.Client
@@ -57,7 +58,14 @@ func newSite(t *testing.T, release, metadataDir string) *site {
 			"group.initial.rebalance.delay.ms=0", "log.retention.hours=-1", "log.index.size.max.bytes=1024",
 		},
 	})
-	s.settingFlags = []string{"--config", s.kafka.Command[len(s.kafka.Command)-1], "--set", "authorizer.class.name="}
+	var err error
+	s.saslAddr, err = server.FreeAddr()
+	s.check(err)
+	listeners := "listeners=PLAINTEXT://" + s.kafka.Addr + ",SASL_PLAINTEXT://" + s.saslAddr
+	s.settingFlags = []string{
+		"--config", s.kafka.Command[len(s.kafka.Command)-1],
+		"--set", listeners, "--set", "advertised." + listeners, "--set", "sasl.enabled.mechanisms=SCRAM-SHA-256",
+	}
 	s.cordwood = rig.NewCordwood(t)
 	s.cordwood.Addr, s.cordwood.Command = s.kafka.Addr, append([]string{s.cordwood.Command[0], "serve", "--http", "off"}, s.settingFlags...)
 	s.client = s.connect()

@@ -6,6 +6,8 @@ package suites
 import (
 	_ "github.com/segmentio/kafka-go"
 	_ "github.com/segmentio/kafka-go/compress"
+	_ "github.com/segmentio/kafka-go/sasl"
+	_ "github.com/segmentio/kafka-go/sasl/scram"
 	_ "github.com/segmentio/kafka-go/topics"
 	_ "github.com/twmb/franz-go/pkg/kgo"
 )

@@ -27,6 +27,7 @@ var (
 
 const (
 	brokerAddr  = "127.0.0.1:9092"
+	saslAddr    = "127.0.0.1:9093"
 	testTimeout = 8 * time.Minute
 )
 
@@ -43,7 +44,10 @@ type suite struct {
 
 func TestFranzGo(t *testing.T) {
 	t.Parallel()
-	environment := []string{"KGO_SEEDS=" + brokerAddr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none"}
+	environment := []string{
+		"KGO_SEEDS=" + brokerAddr, "KGO_TEST_RF=1", "KGO_LOG_LEVEL=none",
+		"KGO_TEST_SCRAM_SEEDS=" + saslAddr, "KGO_TEST_SCRAM=adminscram256:admin-secret-256",
+	}
 	if !*full {
 		environment = append(environment, "KGO_TEST_RECORDS=30000")
 	}
@@ -62,12 +66,14 @@ func TestKafkaGo(t *testing.T) {
 	const module = "github.com/segmentio/kafka-go"
 	suite{
 		name:        "kafka-go",
-		packages:    []string{module, module + "/compress", module + "/topics"},
+		packages:    []string{module, module + "/compress", module + "/sasl", module + "/topics"},
 		environment: []string{"KAFKA_VERSION=" + kafka.Release, "KAFKA_SKIP_NETTEST=1"},
-		// The first two are in the suite's own set-up. The third is Kafka's default, on which tests rely
-		// to get two members into one generation.
+		// All but the last are in the suite's own set-up. That is Kafka's default, on which tests rely to get
+		// two members into one generation.
 		settings: []string{
-			"advertised.listeners=PLAINTEXT://localhost:9092", "message.max.bytes=200000000", "group.initial.rebalance.delay.ms=3000",
+			"advertised.listeners=PLAINTEXT://localhost:9092,SASL_PLAINTEXT://localhost:9093",
+			"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true",
+			"message.max.bytes=200000000", "group.initial.rebalance.delay.ms=3000",
 		},
 		apart:    "^Test", // Some panic when they fail.
 		parallel: 3,       // Some allow a request only a second.
@@ -178,10 +184,14 @@ func (s suite) compile(t *testing.T) (jobs []job) {
 
 // startIsolatedBroker takes the calling goroutine off the network, and starts a broker there on brokerAddr.
 func (s suite) startIsolatedBroker(t *testing.T) *server.Server {
-	broker := rig.NewBroker(t, brokerAddr, s.settings...) // This may still fetch modules or jars.
+	broker := rig.NewBroker(t, brokerAddr, slices.Concat(listenerSettings, s.settings)...) // This may still fetch modules or jars.
+	if at := slices.Index(broker.Command, "--listen"); at >= 0 {
+		broker.Command = slices.Delete(broker.Command, at, at+2)
+	}
 	rig.Check(t, leaveNetwork())
 	rig.Check(t, broker.Start())
-	rig.Check(t, broker.CreateTopic("left-over", 1, nil)) // A test of kafka-go expects what earlier ones leave behind.
+	rig.Check(t, broker.Await(createUsers))
+	rig.Check(t, broker.CreateTopic("test-writer-0", 1, nil)) // Tests of kafka-go expect what earlier ones leave behind.
 	return broker
 }
 
