@@ -118,7 +118,7 @@ func (b *broker) awaitMarkers(t *testing.T, id string) {
 func (b *broker) settle(t *testing.T, request kmsg.Request) {
 	switch request := request.(type) {
 	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest,
-		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest:
+		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterClientQuotasRequest:
 		b.awaitMetadata(t)
 	case *kmsg.EndTxnRequest:
 		b.awaitMarkers(t, request.TransactionalID)

@@ -7,7 +7,7 @@ type clusterPlay struct{ *scene }
 
 func playCluster(s *scene) {
 	p := clusterPlay{s}
-	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.acls, p.quotas, p.users)
+	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.acls, p.quotas, p.alterQuotas, p.users)
 }
 
 func greeting() *kmsg.ApiVersionsRequest {

@@ -26,7 +26,7 @@ const (
 )
 
 var differences = []difference{
-	{"Missing requests", inAnyScene, lines(`ApiVersions.ApiKeys\[(17|36|38|39|40|41|49|51|64|7[6-9]|[89]\d)\]: absent`), greet},
+	{"Missing requests", inAnyScene, lines(`ApiVersions.ApiKeys\[(17|36|38|39|40|41|51|64|7[6-9]|[89]\d)\]: absent`), greet},
 	{"Feature levels", inAnyScene, lines(`ApiVersions.(SupportedFeatures|FinalizedFeaturesEpoch)`,
 		`ApiVersions.FinalizedFeatures\[(share|streams|eligible.leader.replicas).version\]: absent`), greet},
 	{"Feature downgrades", onlyInExample, lines(`UpdateFeatures.ErrorCode: INVALID_UPDATE_VERSION \| 0`), downgradeFeature},
@@ -39,6 +39,7 @@ var differences = []difference{
 		`(CreateTopics|DescribeConfigs)[^:]+Configs\[(durability|max.producer.ids|retention.hold.[a-z.]+|undelete.window.ms)\]: .* \| absent$`,
 		`DescribeConfigs[^:]+Configs\[((share|streams|errors)\.\S+|consumer.assignment.interval.ms)\]: absent`), describeTopicSettings},
 	{"Settings that would not work", onlyInExample, lines(`IncrementalAlterConfigs[^:]+ErrorCode: INVALID_CONFIG \| 0`), askForMoreCopies},
+	{"Quotas that would not hold", onlyInExample, lines(`AlterClientQuotas[^:]+ErrorCode: INVALID_REQUEST \| 0`), askForRequestQuota},
 	{"Bad broker settings", inAnyScene, lines(`\w*AlterConfigs.Resources\[BROKER( 1)?\].ErrorCode: INVALID_CONFIG \| INVALID_REQUEST`), setBadBrokerSetting},
 	{"Cluster defaults", inAnyScene, lines(`(CreateTopics|DescribeConfigs)[^:]+Configs\[min.insync.replicas\]\.(Source|ConfigSynonyms)`), describeTopicSettings},
 	{"Synonyms", inAnyScene, lines(

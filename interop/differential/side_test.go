@@ -116,6 +116,9 @@ func (d *side) receive(clientID string, request kmsg.Request) kmsg.Response {
 	if fetched, ok := response.(*kmsg.FetchResponse); ok {
 		dropIdleAborts(fetched)
 	}
+	if quotas, ok := response.(*kmsg.DescribeClientQuotasResponse); ok {
+		sortQuotas(quotas)
+	}
 	walk(reflect.ValueOf(response), "", func(field string, value reflect.Value) { d.translate(field, value, false) })
 	return response
 }
