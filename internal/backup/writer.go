@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
@@ -127,7 +128,8 @@ func (w *Writer) Close() error { return w.release() }
 
 // IsLasting reports whether Backup's error will be the same however often it is tried.
 func IsLasting(err error) bool {
-	return errors.Is(err, errOtherCluster) || errors.Is(err, errOtherBackup) || errors.Is(err, errNewerFormat) || errors.Is(err, extension.ErrUnsupported)
+	return errors.Is(err, errOtherCluster) || errors.Is(err, errOtherBackup) || errors.Is(err, errNewerFormat) ||
+		errors.Is(err, extension.ErrUnsupported) || errors.Is(err, kerr.ClusterAuthorizationFailed)
 }
 
 func (w *Writer) note(format string, args ...any) {

@@ -121,7 +121,7 @@ func refusal(action string, err error, message string) error {
 	case err == nil:
 		return nil
 	case isKafkas && message != "":
-		return fmt.Errorf("cannot %s: %s (%s)", action, strings.TrimSuffix(message, "."), code.Message)
+		return &extension.Error{Code: code.Code, Message: fmt.Sprintf("cannot %s: %s (%s)", action, strings.TrimSuffix(message, "."), code.Message)}
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return refusal(action, err, `there is no such topic; see "broker topic list" and "broker topic create"`)
 	case errors.Is(err, kerr.LeaderNotAvailable):

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/clientconfig"
 	"github.com/cordwood/cordwood/internal/config"
@@ -45,4 +48,17 @@ func (c *commandConfig) String() string {
 		return "give such settings with --" + c.flag
 	}
 	return "settings from " + c.path
+}
+
+// explainMissingRight adds where to look if err is a refusal by the ACLs, since the broker's answer names no right.
+func explainMissingRight(err error) error {
+	code, isKafkas := errors.AsType[*kerr.Error](err)
+	if !isKafkas || !strings.HasSuffix(code.Message, "_AUTHORIZATION_FAILED") {
+		return err
+	}
+	if !strings.Contains(err.Error(), code.Message) {
+		err = fmt.Errorf("%w (%s)", err, code.Message)
+	}
+	return fmt.Errorf("%s; the broker's ACLs do not allow this user that, and its audit log names the missing right",
+		strings.TrimSuffix(err.Error(), "."))
 }

@@ -58,7 +58,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if err == nil {
 		return exitOK
 	}
-	message, status := oneLine(err.Error()), exitFailed
+	message, status := oneLine(explainMissingRight(err).Error()), exitFailed
 	if _, misused := errors.AsType[usageError](err); misused || !started {
 		message, status = fmt.Sprintf("%s (see %s --help)", message, cmd.CommandPath()), exitUsage
 	}

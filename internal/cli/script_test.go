@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/cordwood/cordwood/internal/e2e/authority"
 )
 
 // patience bounds every wait for a broker.
@@ -31,6 +33,7 @@ func TestMain(m *testing.M) {
 //	serve FLAG...            start a broker on free ports, log to serve.log, and set $ADDR and $HTTP
 //	stop TERM|INT|KILL       signal that broker and wait; unless killed, it must exit with status 0
 //	get PATH                 print a page of that broker's HTTP server
+//	certificate NAME         write a key and certificate to NAME.key, and their new authority's to NAME.crt
 //	await PATTERN PROGRAM ARG...  run a program until its output matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -49,6 +52,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status": scriptStatus, "serve": scriptServe, "stop": scriptStop, "get": scriptGet, "await": scriptAwait,
+			"certificate": scriptCertificate,
 		},
 	})
 }
@@ -68,6 +72,12 @@ func scriptStatus(ts *testscript.TestScript, _ bool, args []string) {
 func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
 	eventually(ts, func() bool { return ts.Exec(args[1], args[2:]...) == nil && pattern.MatchString(ts.ReadFile("stdout")) })
+}
+
+func scriptCertificate(ts *testscript.TestScript, _ bool, args []string) {
+	issuer := authority.New(args[0])
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".crt"), []byte(issuer.PEM()), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".key"), []byte(issuer.Issue("broker", time.Hour)), 0o600))
 }
 
 func eventually(ts *testscript.TestScript, done func() bool) {
