@@ -14,7 +14,12 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/clientconfig"
+	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/e2e/authority"
 )
 
@@ -34,6 +39,7 @@ func TestMain(m *testing.M) {
 //	stop TERM|INT|KILL       signal that broker and wait; unless killed, it must exit with status 0
 //	get PATH                 print a page of that broker's HTTP server
 //	certificate NAME         write a key and certificate to NAME.key, and their new authority's to NAME.crt
+//	allow USER TYPE NAME OPERATION...  create ACLs on that broker, signed in by admin.properties
 //	await PATTERN PROGRAM ARG...  run a program until its output matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -52,7 +58,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status": scriptStatus, "serve": scriptServe, "stop": scriptStop, "get": scriptGet, "await": scriptAwait,
-			"certificate": scriptCertificate,
+			"certificate": scriptCertificate, "allow": scriptAllow,
 		},
 	})
 }
@@ -78,6 +84,31 @@ func scriptCertificate(ts *testscript.TestScript, _ bool, args []string) {
 	issuer := authority.New(args[0])
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".crt"), []byte(issuer.PEM()), 0o600))
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".key"), []byte(issuer.Issue("broker", time.Hour)), 0o600))
+}
+
+func scriptAllow(ts *testscript.TestScript, _ bool, args []string) {
+	settings, err := config.ReadProperties(ts.MkAbs("admin.properties"))
+	ts.Check(err)
+	settings["ssl.truststore.location"] = ts.MkAbs(settings["ssl.truststore.location"])
+	security, err := clientconfig.FromProperties(settings)
+	ts.Check(err)
+	client, err := kgo.NewClient(append(security.Options(), kgo.SeedBrokers(ts.Getenv("ADDR")))...)
+	ts.Check(err)
+	defer client.Close()
+	request := kmsg.NewPtrCreateACLsRequest()
+	for _, operation := range args[3:] {
+		acl := kmsg.CreateACLsRequestCreation{
+			Principal: "User:" + args[0], Host: "*", PermissionType: kmsg.ACLPermissionTypeAllow,
+			ResourceName: args[2], ResourcePatternType: kmsg.ACLResourcePatternTypeLiteral,
+		}
+		ts.Check(errors.Join(acl.ResourceType.UnmarshalText([]byte(args[1])), acl.Operation.UnmarshalText([]byte(operation))))
+		request.Creations = append(request.Creations, acl)
+	}
+	response, err := request.RequestWith(context.Background(), client)
+	ts.Check(err)
+	for _, result := range response.Results {
+		ts.Check(kerr.ErrorForCode(result.ErrorCode))
+	}
 }
 
 func eventually(ts *testscript.TestScript, done func() bool) {
