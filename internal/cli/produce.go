@@ -21,8 +21,10 @@ import (
 
 const (
 	// The limit on a batch is the topic's max.message.bytes, kept within what the client can send.
-	minBatchBytes = 512
-	maxBatchBytes = 64 << 20
+	// usualBatchBytes is the default of max.message.bytes.
+	usualBatchBytes = 1<<20 + 12
+	minBatchBytes   = 512
+	maxBatchBytes   = 64 << 20
 	// maxBufferedBytes bounds the lines that have been read and not yet acknowledged.
 	maxBufferedBytes = 2 * maxBatchBytes
 )
@@ -121,6 +123,9 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 		return 0, refusal(fmt.Sprintf("write to %s-%d", topic, o.partition), err, "")
 	}
 	settings, err := describeSettings(ctx, admin, topic)
+	if errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return usualBatchBytes, nil // The right to write does not include that to see the settings.
+	}
 	for _, setting := range settings {
 		switch value := setting.MaybeValue(); {
 		case setting.Key == "max.message.bytes":
