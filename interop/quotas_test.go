@@ -1,7 +1,7 @@
 package interop
 
 import (
-	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/cordwood/cordwood/interop/internal/rig"
@@ -16,13 +16,10 @@ func TestConfigCommandSetsAQuotaThatThrottlesKafkasProducer(t *testing.T) {
 	configs("--alter --add-config producer_byte_rate=100000,consumer_byte_rate=2048" + entity)
 
 	// 250 KB are more than both windows hold.
-	metrics := remote(t, broker, "ProducerPerformance")(
-		"--topic orders --num-records 25 --record-size 10000 --throughput -1 --print-metrics --command-property client.id=app")
-	match := regexp.MustCompile(`produce-throttle-time-max:\S+\s+: (\d+)`).FindStringSubmatch(metrics)
-	if match == nil || match[1] == "0" {
-		t.Fatalf("the producer reports no throttle:\n%s", metrics)
-	}
-	requireContains(t, metrics, "25 records sent")
+	output, err := rig.Apache(t).Tool("", "org.apache.kafka.tools.ProducerPerformance", strings.Fields("--bootstrap-server "+broker.Addr+
+		" --topic orders --num-records 25 --record-size 10000 --throughput -1 --command-property client.id=app")...)
+	rig.Check(t, err)
+	requireContains(t, output.Stdout+output.Stderr, "is throttled for", "25 records sent")
 
 	configs("--alter --delete-config producer_byte_rate" + entity)
 	const want = "Quota configs for the default user-principal, client-id 'app' are consumer_byte_rate=2048.0\n"

@@ -21,10 +21,10 @@ import (
 
 const (
 	// The limit on a batch is the topic's max.message.bytes, kept within what the client can send.
-	// usualBatchBytes is the default of max.message.bytes.
+	minBatchBytes = 512
+	maxBatchBytes = 64 << 20
+	// usualBatchBytes is that setting's default.
 	usualBatchBytes = 1<<20 + 12
-	minBatchBytes   = 512
-	maxBatchBytes   = 64 << 20
 	// maxBufferedBytes bounds the lines that have been read and not yet acknowledged.
 	maxBufferedBytes = 2 * maxBatchBytes
 )
