@@ -2,6 +2,7 @@ package wire
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,13 +16,14 @@ import (
 //     what merely saves time, such as reading ahead.
 //   - Beyond that, a request waits until it can have all that it still needs. Otherwise many half-read
 //     ones would use the memory up, and wait for each other.
-//   - The last quarter is for clients that have finished a request of about that size before.
+//   - The last quarter is for clients that have finished a request of about that size before, and
+//     while connections are being evicted, for the addresses from which none has been.
 //   - One connection at a time may overdraw, so that a request of any size gets its turn. The true bound
 //     is therefore the limit plus one request.
 //
-// Waiters are served from both ends of the queue in turn: the oldest so that none starves, and the newest
-// so that a backlog of clients that will only stall does not hold up those who come after it. While
-// anyone waits, the connections that sit on memory are closed; see evict.
+// While anyone waits, the connections that sit on memory are closed; see evict. Waiters are served oldest
+// first, except just after that has happened: the backlog is then likely to be more of the same, and must
+// not hold up those who come after it.
 type budget struct {
 	limitBytes            int64
 	maxWait, toleratedLag time.Duration
@@ -32,24 +34,25 @@ type budget struct {
 	overdrawn                 *account
 	holders                   []*account
 	waiters                   []*waiter // oldest first
-	// newestNext and newestOverdrawsNext say which end of waiters has the next turn.
-	newestNext, newestOverdrawsNext bool
-	evictionDue                     bool
+	lastEviction              time.Time
+	evictionDue               bool
 }
 
 // waiter is a call of account.take.
 type waiter struct {
 	account               *account
 	stepBytes, wholeBytes int64
-	trusted               bool
-	granted               chan int64
+	// proven says that the client has finished a request of about this size.
+	proven  bool
+	granted chan int64
 }
 
 // account is one connection's share of a budget.
 type account struct {
-	budget *budget
-	ctx    context.Context //nolint:containedctx // It is the life of the connection.
-	drop   func(reason error)
+	budget  *budget
+	ctx     context.Context //nolint:containedctx // It is the life of the connection.
+	address netip.Addr
+	drop    func(reason error)
 	// input runs while the client owes the rest of a request, and output while it has a reply to read.
 	input, output pace
 	// largestFrameBytes belongs to the reader goroutine.
@@ -61,8 +64,8 @@ type account struct {
 	evicted   bool
 }
 
-func (b *budget) open(ctx context.Context, drop func(reason error)) *account {
-	a := &account{budget: b, ctx: ctx, drop: drop}
+func (b *budget) open(ctx context.Context, address netip.Addr, drop func(reason error)) *account {
+	a := &account{budget: b, ctx: ctx, address: address, drop: drop}
 	a.input.heldBytes, a.output.heldBytes = &a.heldBytes, &a.heldBytes
 	return a
 }
@@ -105,15 +108,10 @@ func (a *account) take(stepBytes, wholeBytes int) (int, error) {
 	b := a.budget
 	asked := waiter{
 		account: a, stepBytes: int64(stepBytes), wholeBytes: int64(wholeBytes),
-		trusted: wholeBytes <= 2*a.largestFrameBytes,
+		proven: wholeBytes <= 2*a.largestFrameBytes,
 	}
 	b.mu.Lock()
-	taken := b.fitLocked(&asked)
-	if taken == 0 && (b.overdrawn == nil || b.overdrawn == a) {
-		b.overdrawn, taken = a, asked.wholeBytes
-	}
-	if taken > 0 {
-		b.addLocked(a, taken)
+	if taken := b.grantLocked(&asked); taken > 0 {
 		b.mu.Unlock()
 		return int(taken), nil
 	}
@@ -181,47 +179,39 @@ func (b *budget) addLocked(a *account, sizeBytes int64) {
 	}
 }
 
-// fitLocked returns what a waiter can have without overdrawing, or 0.
-func (b *budget) fitLocked(w *waiter) int64 {
+// grantLocked pays for what a waiter can have now, and returns that amount, or 0.
+func (b *budget) grantLocked(w *waiter) int64 {
 	ceiling, largest := b.limitBytes/4*3, b.limitBytes/16
-	if w.trusted {
+	if _, suspect := b.suspects[w.account.address]; w.proven || len(b.suspects) > 0 && !suspect {
 		ceiling, largest = b.limitBytes, b.limitBytes/4
 	}
+	taken := w.wholeBytes
 	switch {
 	case b.usedBytes+w.stepBytes <= b.limitBytes/2:
-		return w.stepBytes
+		taken = w.stepBytes
 	case b.usedBytes+w.wholeBytes <= ceiling && w.wholeBytes <= largest:
-		return w.wholeBytes
+	case b.overdrawn == nil || b.overdrawn == w.account:
+		b.overdrawn = w.account
+	default:
+		return 0
 	}
-	return 0
+	b.addLocked(w.account, taken)
+	return taken
 }
 
 func (b *budget) serveWaitersLocked() {
-	for len(b.waiters) > 0 {
-		at, taken := 0, int64(0)
-		for n := 0; n < len(b.waiters) && taken == 0; n++ {
-			at = b.nthWaiterLocked(n, b.newestNext)
-			taken = b.fitLocked(b.waiters[at])
-		}
-		switch {
-		case taken > 0:
-			b.newestNext = !b.newestNext
-		case b.overdrawn == nil:
-			at = b.nthWaiterLocked(0, b.newestOverdrawsNext)
-			b.overdrawn, taken = b.waiters[at].account, b.waiters[at].wholeBytes
-			b.newestOverdrawsNext = !b.newestOverdrawsNext
-		default:
-			return
-		}
-		b.addLocked(b.waiters[at].account, taken)
-		b.waiters[at].granted <- taken
-		b.waiters = slices.Delete(b.waiters, at, at+1)
+	if len(b.waiters) == 0 {
+		return
 	}
-}
-
-func (b *budget) nthWaiterLocked(n int, fromNewest bool) int {
-	if fromNewest {
-		return len(b.waiters) - 1 - n
+	if len(b.suspects) > 0 {
+		slices.Reverse(b.waiters)
+		defer func() { slices.Reverse(b.waiters) }()
 	}
-	return n
+	b.waiters = slices.DeleteFunc(b.waiters, func(w *waiter) bool {
+		taken := b.grantLocked(w)
+		if taken > 0 {
+			w.granted <- taken
+		}
+		return taken > 0
+	})
 }

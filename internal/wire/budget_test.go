@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"crypto/tls"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -120,7 +121,7 @@ func TestClientsThatSitOnMemoryMakeWayForOthers(t *testing.T) {
 func TestThoseWhoWasteMostAreEvictedAndOnlyAsManyAsNeeded(t *testing.T) {
 	b, now := &budget{limitBytes: 8000, toleratedLag: time.Second}, time.Now().Add(time.Hour)
 	holder := func(sizeBytes int, lag time.Duration) *account {
-		a := b.open(t.Context(), nil)
+		a := b.open(t.Context(), netip.Addr{}, nil)
 		a.charge(sizeBytes)
 		a.input.begin(now.Add(-lag))
 		return a
@@ -134,34 +135,45 @@ func TestThoseWhoWasteMostAreEvictedAndOnlyAsManyAsNeeded(t *testing.T) {
 	}
 }
 
-func TestWaitersAreServedFromBothEndsAndKnownClientsAtOnce(t *testing.T) {
+func TestOrderOfService(t *testing.T) {
 	const size = 100
 	b := &budget{limitBytes: 16 * size, maxWait: testTimeout, toleratedLag: testTimeout}
-	hog := b.open(t.Context(), nil)
+	hog := b.open(t.Context(), netip.Addr{}, nil)
 	hog.charge(12 * size)
-	if _, err := b.open(t.Context(), nil).take(size, size); err != nil || b.overdrawn == nil {
+	if _, err := b.open(t.Context(), netip.Addr{}, nil).take(size, size); err != nil || b.overdrawn == nil {
 		t.Fatalf("the overdraft was not taken: %v", err)
 	}
 	served := make(chan int)
 	for n := range 4 {
 		go func() {
-			_, _ = b.open(t.Context(), nil).take(size, size)
+			_, _ = b.open(t.Context(), netip.Addr{}, nil).take(size, size)
 			served <- n
 		}()
 		eventually(t, "it waits", func() bool { return b.waiting() == n+1 })
 	}
-	known := b.open(t.Context(), nil)
+	known := b.open(t.Context(), netip.Addr{}, nil)
 	known.finished(size)
 	if taken, err := known.take(size/2, size); taken != size || err != nil {
 		t.Fatalf("a known client got %d bytes and error %v", taken, err)
 	}
 	known.giveBack(size)
-	for _, want := range []int{0, 3, 1, 2} {
+	for _, want := range []int{0, 1, 3, 2} {
+		if want == 3 {
+			b.mu.Lock()
+			b.suspects = map[netip.Addr]time.Time{{}: time.Now().Add(time.Hour)}
+			b.mu.Unlock()
+		}
 		hog.giveBack(size)
 		if got := <-served; got != want {
 			t.Errorf("waiter %d was served in place of %d", got, want)
 		}
 	}
+	if taken, err := b.open(t.Context(), netip.IPv6Loopback(), nil).take(size, size); taken != size || err != nil {
+		t.Errorf("a client from a blameless address got %d bytes and error %v", taken, err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.suspects)
 }
 
 func TestRangesAreNotCopiedWhenMemoryIsShort(t *testing.T) {

@@ -69,7 +69,7 @@ func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, 
 		}
 	}
 	defer c.link.sayGoodbye()
-	c.account = server.budget.open(ctx, c.drop)
+	c.account = server.budget.open(ctx, client.Remote.Addr(), c.drop)
 	client.account = c.account
 	if c.session, err = server.handler.Connect(client); err != nil {
 		return fmt.Errorf("%w: %w", errRefused, err)

@@ -2,6 +2,8 @@ package wire
 
 import (
 	"cmp"
+	"maps"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -18,6 +20,7 @@ const (
 	parkingAllowance = 500 * time.Millisecond
 
 	evictionInterval = 25 * time.Millisecond
+	suspicionTime    = 2 * time.Second
 )
 
 // clockStart makes times into positive numbers.
@@ -54,9 +57,9 @@ func (p *pace) lag(now time.Time) time.Duration {
 
 func (b *budget) isShortLocked() bool { return len(b.waiters) > 0 || b.usedBytes > b.limitBytes }
 
-// watchLocked has evict run for as long as memory is short.
+// watchLocked has evict run for as long as memory is short or anyone is suspect.
 func (b *budget) watchLocked() {
-	if !b.evictionDue && b.isShortLocked() {
+	if !b.evictionDue && (b.isShortLocked() || len(b.suspects) > 0) {
 		b.evictionDue = true
 		time.AfterFunc(evictionInterval, b.evict)
 	}
@@ -65,8 +68,13 @@ func (b *budget) watchLocked() {
 func (b *budget) evict() {
 	var victims []*account
 	b.mu.Lock()
+	now := time.Now()
 	if b.isShortLocked() {
-		victims = b.victimsLocked(time.Now())
+		victims = b.victimsLocked(now)
+	}
+	maps.DeleteFunc(b.suspects, func(_ netip.Addr, evicted time.Time) bool { return now.Sub(evicted) > suspicionTime })
+	for _, victim := range victims {
+		b.suspects[victim.address] = now
 	}
 	b.evictionDue = false
 	b.watchLocked()

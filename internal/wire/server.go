@@ -125,7 +125,7 @@ func Serve(handler Handler, listeners []Listener, options Options) *Server {
 		handshakes:      make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		connectionsByIP: make(map[netip.Addr]int),
 	}
-	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag}
+	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag, suspects: map[netip.Addr]time.Time{}}
 	s.metrics = newMetrics(options.Metrics, &s.budget)
 	s.patience, s.losePatience = context.WithCancel(context.Background())
 	s.serving, s.stopServing = context.WithCancel(s.patience)
