@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 const idText = "AQIDBAUGBwgJCgsMDQ4PEA"
@@ -140,6 +142,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(EncodePartitionMetadata(id))
 	f.Add(EncodeMeta(Meta{"c", 1, id}))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		if offsets, err := ParseOffsets(data); err == nil {
 			if again, err := ParseOffsets(EncodeOffsets(offsets)); err != nil || !maps.Equal(again, offsets) {
 				t.Errorf("%v comes back as %v: %v", offsets, again, err)

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/cordwood/cordwood/index"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 const base = 1000
@@ -284,6 +285,7 @@ func FuzzOpen(f *testing.F) {
 	f.Add(index.Encode(nil, []index.TimeEntry{{Timestamp: 5, Offset: base}, {Timestamp: 6, Offset: base + 1}}, base), int64(0))
 	f.Add(index.Encode(nil, []index.AbortedTxn{{LastOffset: base}, {LastOffset: base + 1}}, base), int64(base+1))
 	f.Fuzz(func(t *testing.T, data []byte, offset int64) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		checkAnyBytes[index.OffsetEntry](t, data, offset)
 		checkAnyBytes[index.TimeEntry](t, data, offset)
 		checkAnyBytes[index.AbortedTxn](t, data, offset)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/segment"
 )
@@ -184,6 +185,7 @@ func FuzzFiles(f *testing.F) {
 	m.store(8)
 	f.Add(m.file(".log"), m.file(".index"), m.file(".timeindex"), []byte{}, int64(base+5))
 	f.Fuzz(func(t *testing.T, data, offsets, times, aborts []byte, offset int64) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data, offsets, times, aborts)
 		m := newMachine(t, 1)
 		for extension, contents := range map[string][]byte{".log": data, ".index": offsets, ".timeindex": times, ".txnindex": aborts} {
 			m.setFile(extension, contents)

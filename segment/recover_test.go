@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/segment"
 )
@@ -248,6 +249,7 @@ func FuzzResume(f *testing.F) {
 	f.Add([]byte{1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}) // A negative size.
 	f.Add([]byte{0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0}) // A negative index length.
 	f.Fuzz(func(t *testing.T, state []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, state)
 		m := newMachine(t, 1)
 		m.store(8)
 		s := m.open()
@@ -263,6 +265,7 @@ func FuzzResume(f *testing.F) {
 func FuzzRecover(f *testing.F) {
 	f.Add(slices.Concat(span(0, 3), span(3, 4)[:90], span(4, 5)), int64(base+4), true)
 	f.Fuzz(func(t *testing.T, file []byte, syncedOffset int64, exact bool) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, file)
 		m := newMachine(t, 1)
 		m.setFile(".log", file)
 		s := m.open()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
@@ -147,6 +148,7 @@ func FuzzRecords(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, value)
 		got := describePlan(t, append(slices.Clip(values), value)...)
 		if _, _, err := decodeRecord(value); err != nil && got != "refused: "+err.Error() {
 			t.Errorf("a record that gives %v led to:\n%s", err, got)

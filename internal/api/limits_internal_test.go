@@ -4,11 +4,14 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 // fill gives every field a random value.
@@ -98,4 +101,25 @@ func TestNoTenantKeepsMoreThanItsShareOfSessions(t *testing.T) {
 			t.Errorf("short of %s: the tenants have %d and %d sessions, want 5 each", name, first, second)
 		}
 	}
+}
+
+// FuzzCensus requires that no body holds more elements than were counted in it.
+func FuzzCensus(f *testing.F) {
+	rows, random := slices.DeleteFunc(table(), func(r row) bool { return r.key == kmsg.Fetch }), rand.New(rand.NewPCG(1, 2))
+	for n, row := range rows {
+		request := row.key.Request()
+		fill(reflect.ValueOf(request).Elem(), random)
+		request.SetVersion(row.maxVersion)
+		f.Add(uint8(n), uint8(row.maxVersion), request.AppendTo(nil))
+	}
+	f.Fuzz(func(t *testing.T, number, version uint8, body []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, body)
+		row := rows[int(number)%len(rows)]
+		request := row.key.Request()
+		request.SetVersion(min(max(int16(version), row.minVersion), row.maxVersion))
+		counted := takeCensus(keyVersion{row.key, request.GetVersion()}, request.IsFlexible(), body)
+		if request.ReadFrom(body) == nil && counted.elements < elements(reflect.ValueOf(request)) {
+			t.Errorf("%s v%d: only %d elements were counted", row.name(), request.GetVersion(), counted.elements)
+		}
+	})
 }

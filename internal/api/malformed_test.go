@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
@@ -205,5 +206,8 @@ func FuzzRequests(f *testing.F) {
 	for _, request := range requests {
 		eachServedVersion(c, request, func(version int16, body []byte) { f.Add(request.Key(), version, body) })
 	}
-	f.Fuzz(s.expectRefusalOrReadableAnswer)
+	f.Fuzz(func(t *testing.T, key, version int16, body []byte) {
+		fuzzing.Bound(t, 1<<30, body) // A few bytes may create 10,000 partitions, or decompress to 128 MiB.
+		s.expectRefusalOrReadableAnswer(t, key, version, body)
+	})
 }

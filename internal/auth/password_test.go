@@ -14,6 +14,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/e2e/authority"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/jaas"
 )
 
@@ -149,6 +150,7 @@ func TestBadInitialUsersAreNotQuoted(t *testing.T) {
 func FuzzInitialUsers(f *testing.F) {
 	f.Add(strings.TrimPrefix(passwordUsers[2], "sasl.scram.initial.users="))
 	f.Fuzz(func(t *testing.T, text string) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(text))
 		users, _ := parseInitialUsers(text)
 		for _, user := range users {
 			if user.name == "" || user.password == "" && len(user.saltedPassword) == 0 {
@@ -169,6 +171,7 @@ func FuzzMessages(f *testing.F) {
 	f.Add("n,,n=alice,r=abc", "c=biws,r=abcabc,p=AAAA")
 	f.Add(bearer(authority.New("real").Token("alice", nil)), "\x01")
 	f.Fuzz(func(t *testing.T, first, second string) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(first), []byte(second))
 		for _, mechanism := range gate.Mechanisms() {
 			exchange := gate.begin(t, mechanism)
 			_, identity, err := exchange.Step(t.Context(), []byte(first))

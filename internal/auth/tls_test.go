@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cordwood/cordwood/internal/e2e/authority"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 // handshake returns the client's view, and whether the server accepted it.
@@ -131,6 +132,7 @@ func TestMappingRules(t *testing.T) {
 func FuzzMappingRules(f *testing.F) {
 	f.Add(someRules, "CN=Alice,OU=Admin,O=X")
 	f.Fuzz(func(t *testing.T, text, subject string) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(text), []byte(subject))
 		_, _ = distinguishedName([]byte(subject))
 		if rules, err := parseMappingRules(text); err == nil {
 			if _, matched := append(rules, mappingRule{}).apply(subject); !matched {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func TestFrequentBackupsLeaveFewChunksAndCopyLittleAgain(t *testing.T) {
@@ -82,6 +83,7 @@ func FuzzParseManifest(f *testing.F) {
 	check(f, err)
 	f.Add(data[slices.Index(data, '\n')+1:])
 	f.Fuzz(func(t *testing.T, body []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, body)
 		_, _ = parseManifest(body) // It must not panic.
 		m, err := parseManifest(append(fmt.Appendf(nil, headerFormat+"\n", formatVersion, checksum(body)), body...))
 		if err != nil {

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 // FuzzValidate checks that what is accepted can be read back, and what is refused has a code.
@@ -14,6 +16,7 @@ func FuzzValidate(f *testing.F) {
 		f.Add([]byte(newSent(3).with(c).encode()), uint8(i))
 	}
 	f.Fuzz(func(t *testing.T, data []byte, options uint8) {
+		fuzzing.Bound(t, 4*MaxDecompressedBytes, data)
 		if data = bytes.Clone(data); len(data) >= HeaderBytes {
 			resealed(data) // Or else nothing would get past the checksum.
 		}
@@ -54,6 +57,7 @@ func FuzzRecords(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, 4*MaxDecompressedBytes, data)
 		if _, ok := Peek(data); !ok {
 			return
 		}

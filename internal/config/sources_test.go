@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 const cleanFile = "log.dirs=/données/a,/b\n# A comment.\nnum.partitions=3\n"
@@ -65,6 +67,7 @@ func FuzzLoad(f *testing.F) {
 	f.Add([]byte(cleanFile))
 	f.Add([]byte("listeners=A://[::1]:1\nlistener.security.protocol.map=A:PLAINTEXT\nlog.roll.hours=9\\"))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		b, err := Load(Sources{File: fileOf(t, string(data))})
 		if err != nil {
 			if strings.ContainsAny(err.Error(), "\n\x1b") {

@@ -3,6 +3,8 @@ package extension
 import (
 	"bytes"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func FuzzMirrorAppendRequest(f *testing.F) {
@@ -15,6 +17,7 @@ func FuzzMirrorAppendRequest(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		var request MirrorAppendRequest
 		if request.UnmarshalBinary(data) != nil {
 			return

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
@@ -162,6 +163,7 @@ func FuzzReplay(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, key, value []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, key, value)
 		r, record := newRig(t), coordinator.Record{Key: key, Value: value, ProducerID: coordinator.NoProducer}
 		if r.shard.Replay(record) != nil {
 			return

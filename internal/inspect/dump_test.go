@@ -11,6 +11,7 @@ import (
 	"testing"
 	"unicode"
 
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/log"
 )
@@ -128,6 +129,7 @@ func FuzzFiles(f *testing.F) {
 		f.Add(5*number, uint16(number), []byte{number, 0xff})
 	}
 	f.Fuzz(func(t *testing.T, number uint8, position uint16, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		n := withEveryFile(t)
 		files := n.files()
 		name := slices.Sorted(maps.Keys(files))[int(number)%len(files)]

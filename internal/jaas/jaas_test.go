@@ -5,6 +5,8 @@ import (
 	"maps"
 	"strings"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func TestLinesAsPeopleWriteThem(t *testing.T) {
@@ -43,6 +45,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(`M required a="b\"\101" /* c */ d='e' f=g; // h`)
 	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
 	f.Fuzz(func(t *testing.T, line string) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(line))
 		login, err := Parse(line)
 		if err != nil {
 			return

@@ -9,6 +9,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 var (
@@ -83,6 +85,7 @@ func TestEveryFlippedBitIsNoticed(t *testing.T) {
 func FuzzFrames(f *testing.F) {
 	f.Add(encodeCommit(7, 8, 2)[commitHeaderBytes:200])
 	f.Fuzz(func(t *testing.T, body []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, body)
 		header := encodeCommit(7, 8, 0)
 		frames, _ := Commit{seed: frameSeed(header), frames: body}.Frames()
 		for _, frame := range frames {

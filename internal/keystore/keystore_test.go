@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 const password = "changeit"
@@ -117,6 +119,7 @@ func FuzzPEM(f *testing.F) {
 	f.Add(text(f, "key.pem", "broker.pem", "authority.pem"))
 	f.Add(text(f, "key-sec1.pem", "broker.pem"))
 	f.Fuzz(func(t *testing.T, key string) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(key))
 		if identity, err := (Stores{Key: key}).Identity(); err == nil && key != "" && (identity.Leaf == nil || identity.PrivateKey == nil) {
 			t.Error("an identity lacks its key or its certificate")
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/layout"
 )
 
@@ -61,6 +62,7 @@ func FuzzLogState(f *testing.F) {
 	f.Add(layout.LogState{BaseOffset: 1, StartOffset: 2, Epochs: []checkpoint.Epoch{{Epoch: 4, StartOffset: 5}}, Segment: []byte("s"), Producers: []byte("p")}.Encode())
 	f.Add([]byte{0, 0, 0, 0xfe, 0xff, 0xff, 0xff, 0x0f})
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		state, err := layout.ParseLogState(data)
 		if err != nil {
 			return

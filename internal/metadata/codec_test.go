@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func mustEncode(t testing.TB, edits ...Edit) []byte {
@@ -45,6 +47,7 @@ func TestUnknownEditIsNotPassedOver(t *testing.T) {
 func FuzzEdits(f *testing.F) {
 	f.Add(mustEncode(f, everyKindOfEdit()...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, payload)
 		if edits, err := decodeEdits(payload); err == nil {
 			if image, err := NewImage().Apply(edits...); err == nil {
 				checkSnapshotRoundTrip(t, image)
@@ -60,6 +63,7 @@ func FuzzSnapshot(f *testing.F) {
 	}
 	f.Add(payload)
 	f.Fuzz(func(t *testing.T, payload []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, payload)
 		if image, err := decodeImage(1, payload); err == nil {
 			checkSnapshotRoundTrip(t, image)
 		}
@@ -86,6 +90,7 @@ func FuzzFile(f *testing.F) {
 	f.Add(slices.Concat(encodeFileHeader(4), commit(5), commit(6), frame{sequence: 7}.encode()))
 	f.Add(slices.Concat(encodeFileHeader(4), commit(4)))
 	f.Fuzz(func(t *testing.T, file []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, file)
 		journal, journalErr := parseJournal("journal", file)
 		snapshot, snapshotErr := parseSnapshot("snapshot", file)
 		for _, err := range []error{journalErr, snapshotErr} {

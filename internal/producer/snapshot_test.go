@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func (p *partition) reloaded(t rapid.TB) *partition {
@@ -107,6 +109,7 @@ func TestEveryChangeToASnapshotIsNoticed(t *testing.T) {
 func FuzzDecodeSnapshot(f *testing.F) {
 	f.Add(sampleSnapshot())
 	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
 		if data = bytes.Clone(data); len(data) >= snapshotHeaderBytes {
 			binary.BigEndian.PutUint32(data[snapshotChecksumAt:], snapshotChecksum(data))
 		}

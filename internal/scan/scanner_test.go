@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 	"github.com/cordwood/cordwood/internal/scan"
 )
 
@@ -155,5 +156,8 @@ func TestReadErrorIsNotTakenForDamage(t *testing.T) {
 func FuzzScanner(f *testing.F) {
 	f.Add(slices.Concat(small(0), small(2)[:40], small(4)))
 	f.Add(slices.Concat(magic1(0), flipped(magic1(1), 20, 1), small(2)))
-	f.Fuzz(func(t *testing.T, file []byte) { walk(t, file, math.MaxInt64) })
+	f.Fuzz(func(t *testing.T, file []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, file)
+		walk(t, file, math.MaxInt64)
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func kafkasRecords(t testing.TB) (records []coordinator.Record) {
@@ -97,6 +98,7 @@ func FuzzReplay(f *testing.F) {
 		f.Add(record.Key, record.Value)
 	}
 	f.Fuzz(func(t *testing.T, key, value []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, key, value)
 		r := newRig(t)
 		if r.Replay(coordinator.Record{Key: key, Value: value}) != nil {
 			return

@@ -16,7 +16,7 @@ import (
 //     what merely saves time, such as reading ahead.
 //   - Beyond that, a request waits until it can have all that it still needs. Otherwise many half-read
 //     ones would use the memory up, and wait for each other.
-//   - The last quarter is for clients that have finished a request of about that size before, and
+//   - The last quarter is for clients that have finished a request of a like size before, and
 //     while connections are being evicted, for the addresses from which none has been.
 //   - One connection at a time may overdraw, so that a request of any size gets its turn. The true bound
 //     is therefore the limit plus one request.
@@ -34,15 +34,20 @@ type budget struct {
 	overdrawn                 *account
 	holders                   []*account
 	waiters                   []*waiter // oldest first
-	lastEviction              time.Time
-	evictionDue               bool
+	// suspects holds when a connection from each address was last evicted, for suspicionTime.
+	suspects    map[netip.Addr]time.Time
+	evictionDue bool
 }
+
+// provenFactor times its largest frame is what a client is trusted with. It covers the memory that the
+// partitions of a Fetch take once they are decoded.
+const provenFactor = 16
 
 // waiter is a call of account.take.
 type waiter struct {
 	account               *account
 	stepBytes, wholeBytes int64
-	// proven says that the client has finished a request of about this size.
+	// proven says that the client has finished a request of a like size.
 	proven  bool
 	granted chan int64
 }
@@ -108,7 +113,7 @@ func (a *account) take(stepBytes, wholeBytes int) (int, error) {
 	b := a.budget
 	asked := waiter{
 		account: a, stepBytes: int64(stepBytes), wholeBytes: int64(wholeBytes),
-		proven: wholeBytes <= 2*a.largestFrameBytes,
+		proven: wholeBytes <= provenFactor*a.largestFrameBytes,
 	}
 	b.mu.Lock()
 	if taken := b.grantLocked(&asked); taken > 0 {

@@ -9,6 +9,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/cordwood/cordwood/internal/fuzzing"
 )
 
 func TestBuffersFitTheLargestRecentRequestAndThenShrink(t *testing.T) {
@@ -66,6 +68,7 @@ func FuzzStream(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x10\x00\x01\x00\x01\x00\x00\x00\x07\x00\x01c\x01\x05\x01xy"))
 	server := serve(f, echo, Options{MaxRequestBytes: 1 << 20})
 	f.Fuzz(func(t *testing.T, stream []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, stream)
 		client := dial(t, server)
 		go func() {
 			_, _ = io.Copy(client, bytes.NewReader(stream)) // The server may hang up first.
