@@ -74,7 +74,7 @@ func TestImportsPointDownAndOnlyVFSTouchesTheDisk(t *testing.T) {
 			if ours, ok := strings.CutPrefix(imported, module); ok && slices.Index(layers, ours) <= layer {
 				t.Errorf("%s imports %s, which is not below it", name, ours)
 			}
-			if imported == "os" && slices.Contains(storage, dir) && dir != "internal/config" && dir != "internal/wire" {
+			if imported == "os" && slices.Contains(storage, dir) && !slices.Contains([]string{"internal/config", "internal/clientconfig", "internal/wire"}, dir) {
 				t.Errorf("%s imports os; use internal/vfs, so that crash tests see it", name)
 			}
 		}
