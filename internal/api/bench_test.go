@@ -2,8 +2,10 @@ package api_test
 
 import (
 	"encoding/binary"
+	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"runtime/debug"
 	"slices"
@@ -33,10 +35,20 @@ func (l load) production(to topic) *kmsg.ProduceRequest {
 	return production(to, slices.Repeat([][]byte{l.batch()}, l.partitions)...)
 }
 
-func onRealDisk(t testing.TB) *conn {
+var withACLs = flag.Bool("acls", false, "run the benchmarks as a user whose rights come from ACLs")
+
+func onRealDisk(t testing.TB, guarded bool) *conn {
 	s := &server{t: t, settings: settings{"log.dirs": t.TempDir(), "log.scrub.enable": "false"}}
+	if !guarded {
+		s.serve(vfs.OS{})
+		return s.dial()
+	}
+	maps.Copy(s.settings, guardedSettings)
 	s.serve(vfs.OS{})
-	return s.dial()
+	own := right{kmsg.ACLOperationAll, onTopic}.acl(allow)
+	own.Host = "127.0.0.0/8"
+	s.dial().createACLs(own)
+	return s.dialAs(alice)
 }
 
 // skipReply allocates nothing, so that what is counted is the broker's.
@@ -79,7 +91,7 @@ func BenchmarkProduce(b *testing.B) {
 	for _, durability := range []string{"disk", "page-cache"} {
 		for _, l := range loads {
 			b.Run(durability+"/"+l.String(), func(b *testing.B) {
-				c := onRealDisk(b)
+				c := onRealDisk(b, *withACLs)
 				to := c.newTopic(int32(l.partitions), "durability="+durability)
 				c.repeat(b, l, l.production(to), 5)
 				expect(b, "records in the last partition", c.listOffset(to, int32(l.partitions-1), latest).Offset, int64(b.N*l.records))
@@ -91,7 +103,7 @@ func BenchmarkProduce(b *testing.B) {
 func BenchmarkFetch(b *testing.B) {
 	for _, l := range append(loads, load{100, 500}) {
 		b.Run(l.String(), func(b *testing.B) {
-			c := onRealDisk(b)
+			c := onRealDisk(b, *withACLs)
 			from := c.newTopic(int32(l.partitions), "durability=page-cache")
 			ask(c, l.production(from))
 			request := fetching(from, make([]int64, l.partitions)...)
@@ -105,9 +117,14 @@ func TestAllocationsDoNotGrowWithRecordsOrPartitions(t *testing.T) {
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		t.Skip("the race detector makes pools drop what they are given")
 	}
+	t.Run("without ACLs", func(t *testing.T) { expectFewAllocations(t, onRealDisk(t, false)) })
+	t.Run("with ACLs", func(t *testing.T) { expectFewAllocations(t, onRealDisk(t, true)) })
+}
+
+func expectFewAllocations(t *testing.T, c *conn) {
 	// A request has 20 partitions and 200 records. The few allowed are those of waiting for a commit.
 	const allowed = 10
-	l, c := load{20, 10}, onRealDisk(t)
+	l := load{20, 10}
 	for _, durability := range []string{"disk", "page-cache"} {
 		of := c.newTopic(int32(l.partitions), "durability="+durability)
 		fetch := fetching(of, make([]int64, l.partitions)...)

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
+	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/group"
@@ -95,8 +96,10 @@ func (s *server) serve(disk vfs.FS) {
 	groups := group.Start(group.Options{Replicas: replicas, Settings: static.Groups, Metrics: s.metrics})
 	transactions := txn.Start(txn.Options{Replicas: replicas, Groups: groups, Settings: static.Transactions, Metrics: s.metrics})
 	cuts.Start(replicas, groups)
+	authorizer, err := acl.Open(static.ACL, nil, s.metrics)
+	must(t, err)
 	s.handler, s.addr = api.New(api.Options{
-		Replicas: replicas, Groups: groups, Transactions: transactions, Retention: cuts, Settings: static, Metrics: s.metrics,
+		Replicas: replicas, Groups: groups, Transactions: transactions, Retention: cuts, Authorizer: authorizer, Settings: static, Metrics: s.metrics,
 	}), socket.Addr().String()
 	served := wire.Serve(s.handler, []wire.Listener{{Name: "PLAINTEXT", Socket: socket}},
 		wire.Options{MaxRequestBytes: static.SocketRequestMaxBytes, Metrics: s.metrics})
@@ -105,7 +108,7 @@ func (s *server) serve(disk vfs.FS) {
 		cuts.Close()
 		transactions.Close()
 		groups.Close()
-		return errors.Join(store.Close(), logs.Close())
+		return errors.Join(store.Close(), logs.Close(), authorizer.Close())
 	})
 	s.logs, s.stop = logs, stop
 	t.Cleanup(func() { _ = stop() }) // Tests leave disks failed, full and switched off.
