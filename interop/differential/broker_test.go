@@ -27,6 +27,8 @@ const (
 // broker is one of the two, with a connection for the questions whose answers are not compared.
 type broker struct {
 	name, addr, clusterID, dir string
+	// userAddr is where userClient signs in.
+	userAddr string
 	port                       int32
 	conn                       *client.Conn
 	// lags is set for Kafka, which applies a change of the metadata after it has answered.
@@ -34,14 +36,30 @@ type broker struct {
 	barriers int
 }
 
-func newBroker(t *testing.T, name, addr string) *broker {
+func newBroker(t *testing.T, name, addr, userAddr string) *broker {
 	conn, err := client.Dial(addr)
 	rig.Check(t, err)
 	t.Cleanup(conn.Close)
-	b := &broker{name: name, addr: addr, port: int32(netip.MustParseAddrPort(addr).Port()), conn: conn}
+	b := &broker{name: name, addr: addr, userAddr: userAddr, port: portOf(addr), conn: conn}
 	b.clusterID = look(t, b, 0, kmsg.NewPtrDescribeClusterRequest()).ClusterID
 	b.dir = look(t, b, 1, kmsg.NewPtrDescribeLogDirsRequest()).Dirs[0].Dir
 	return b
+}
+
+func portOf(addr string) int32 { return int32(netip.MustParseAddrPort(addr).Port()) }
+
+func (b *broker) dial(t *testing.T, clientID string) *client.Conn {
+	if clientID != userClient {
+		conn, err := client.Dial(b.addr)
+		rig.Check(t, err)
+		return conn
+	}
+	conn, err := client.Dial(b.userAddr)
+	rig.Check(t, err)
+	user := &broker{conn: conn}
+	look(t, user, 1, &kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})
+	rig.Check(t, kerr.ErrorForCode(look(t, user, 1, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00alice\x00secret")}).ErrorCode))
+	return conn
 }
 
 // typed is a request that knows the type of its answer.
@@ -118,7 +136,8 @@ func (b *broker) awaitMarkers(t *testing.T, id string) {
 func (b *broker) settle(t *testing.T, request kmsg.Request) {
 	switch request := request.(type) {
 	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest,
-		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterClientQuotasRequest:
+		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterClientQuotasRequest,
+		*kmsg.CreateACLsRequest, *kmsg.DeleteACLsRequest:
 		b.awaitMetadata(t)
 	case *kmsg.EndTxnRequest:
 		b.awaitMarkers(t, request.TransactionalID)

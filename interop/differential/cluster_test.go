@@ -7,7 +7,7 @@ type clusterPlay struct{ *scene }
 
 func playCluster(s *scene) {
 	p := clusterPlay{s}
-	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.acls, p.quotas, p.alterQuotas, p.users)
+	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.quotas, p.alterQuotas, p.users)
 }
 
 func greeting() *kmsg.ApiVersionsRequest {
@@ -58,17 +58,6 @@ func (p clusterPlay) updateFeatures() {
 	request := featureUpdate(name, pick[int16](p.scene, 1, 2, 1, 2, 0, 3, -1), mostly[int8](p.scene, 1, 0, 4))
 	request.ValidateOnly = p.oneIn(2)
 	ask(p.scene, request)
-}
-
-func (p clusterPlay) acls() {
-	const anything, topics, literal, read, allow = 1, 2, 3, 3, 3
-	ask(p.scene, &kmsg.DescribeACLsRequest{ResourceType: anything, ResourcePatternType: anything, Operation: anything, PermissionType: anything})
-	creation := kmsg.CreateACLsRequestCreation{
-		ResourceType: topics, ResourceName: "orders", ResourcePatternType: literal, Principal: "User:a", Host: "*", Operation: read, PermissionType: allow,
-	}
-	ask(p.scene, &kmsg.CreateACLsRequest{Creations: some(p.scene, 0, 2, creation, creation)})
-	filter := kmsg.DeleteACLsRequestFilter{ResourceType: topics, ResourcePatternType: anything, Operation: read, PermissionType: anything}
-	ask(p.scene, &kmsg.DeleteACLsRequest{Filters: some(p.scene, 0, 2, filter, filter)})
 }
 
 func (p clusterPlay) quotas() {

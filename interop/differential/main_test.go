@@ -39,12 +39,16 @@ var plays = []struct {
 	{"migration", playMigration},
 	{"patterns", playPatterns},
 	{"transactions", playTransactions},
+	{"acls", playACLs},
+	{"rights", playRights},
 }
 
-// sharedSettings keep the internal topics small, and every timer from firing during a scene.
+// sharedSettings keep the internal topics small, and every timer from firing during a scene. Only
+// userClient signs in, and only it is bound by ACLs.
 var sharedSettings = []string{
 	"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2",
 	"group.consumer.session.timeout.ms=600000", "group.consumer.max.session.timeout.ms=900000",
+	"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
 }
 
 // kafkaSettings take out waits that change nothing but when an answer comes, and the two that

@@ -26,6 +26,8 @@ type scene struct {
 	t      *testing.T
 	random *rand.Rand
 	round  int
+	// client sends the requests that name no other.
+	client string
 	// prefix starts every name that the scene makes up.
 	prefix string
 	// sides holds Cordwood and then Kafka.
@@ -41,7 +43,8 @@ type scene struct {
 func (tr *trial) newScene(t *testing.T, kind string, round int) *scene {
 	tr.scenes++
 	s := &scene{
-		trial: tr, t: t, round: round, prefix: fmt.Sprintf("scene-%s-%d-", kind, round), topics: map[string]topic{}, dealt: map[string]int{},
+		trial: tr, t: t, round: round, client: defaultClient,
+		prefix: fmt.Sprintf("scene-%s-%d-", kind, round), topics: map[string]topic{}, dealt: map[string]int{},
 	}
 	s.random = rand.New(rand.NewPCG(*seed, uint64(crc32.ChecksumIEEE([]byte(s.prefix)))))
 	s.sides = [2]*side{newSide(s, tr.cordwood), newSide(s, tr.kafka)}
@@ -106,7 +109,7 @@ func ask[Response kmsg.Response](s *scene, request typed[Response]) Response {
 
 func askAt[Response kmsg.Response](s *scene, version int16, request typed[Response]) Response {
 	s.t.Helper()
-	return begin(s, defaultClient, version, request)()
+	return begin(s, s.client, version, request)()
 }
 
 // begin is askAt for a request that may wait for other clients. It returns the rest of the work.

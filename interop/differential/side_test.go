@@ -84,9 +84,7 @@ func newSide(s *scene, b *broker) *side {
 func (d *side) send(clientID string, request kmsg.Request) {
 	t := d.scene.t
 	if d.conns[clientID] == nil {
-		conn, err := client.Dial(d.addr)
-		rig.Check(t, err)
-		d.conns[clientID] = conn
+		d.conns[clientID] = d.dial(t, clientID)
 	}
 	own := kmsg.RequestForKey(request.Key())
 	own.SetVersion(request.GetVersion())
@@ -188,7 +186,7 @@ func (d *side) translate(field string, value reflect.Value, toOwn bool) {
 	case *int32:
 		if field == "SessionID" {
 			d.sessions.translate(place, toOwn)
-		} else if field == "Port" && *place == d.port {
+		} else if field == "Port" && (*place == d.port || *place == portOf(d.userAddr)) {
 			*place = portAlias
 		}
 	case *int64:

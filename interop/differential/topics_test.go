@@ -62,6 +62,7 @@ func (s *scene) newTopic(partitions int32) topic {
 }
 
 func (s *scene) refreshTopics() {
+	defer s.actAs(defaultClient)()
 	clear(s.topics)
 	const firstWithIDs = 10
 	for _, found := range askAt(s, s.versionIn(kmsg.Metadata, firstWithIDs, newest), &kmsg.MetadataRequest{}).Topics {

@@ -85,8 +85,8 @@ func (p *transactionPlay) initialise(x *transactor, request *kmsg.InitProducerID
 	var answers [2]kmsg.Response
 	for i, d := range p.sides {
 		d.await(p.t, x.name+" is initialised", func() bool {
-			d.send(defaultClient, request)
-			answers[i] = d.receive(defaultClient, request)
+			d.send(p.client, request)
+			answers[i] = d.receive(p.client, request)
 			d.settle(p.t, request)
 			return answers[i].(*kmsg.InitProducerIDResponse).ErrorCode != kerr.ConcurrentTransactions.Code
 		})
