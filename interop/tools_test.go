@@ -1,11 +1,15 @@
 package interop
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/e2e/server"
 	"github.com/cordwood/cordwood/interop/internal/rig"
@@ -88,4 +92,24 @@ func TestLogCompactionTester(t *testing.T) {
 	if !regexp.MustCompile(`\([5-9]\d[.,]\d% reduction\)`).MatchString(output) {
 		t.Errorf("less than half of the records were compacted away:\n%s", output)
 	}
+}
+
+// The tool is no super user: it may use whatever has no ACL.
+func TestAclCommand(t *testing.T) {
+	t.Parallel()
+	broker := rig.StartBroker(t, "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "allow.everyone.if.no.acl.found=true")
+	acls := remote(t, broker, "AclCommand")
+	rig.Check(t, broker.CreateTopic("orders-eu", 1, nil))
+
+	acls("--add --allow-principal User:alice --allow-host 10.0.0.0/8 --consumer --topic orders- --group billing --resource-pattern-type prefixed")
+	requireContains(t, acls("--list --topic orders-eu --resource-pattern-type match"),
+		"resourceType=TOPIC, name=orders-, patternType=PREFIXED", "principal=User:alice, host=10.0.0.0/8, operation=READ, permissionType=ALLOW")
+	write := func() error {
+		return newClient(t, broker).ProduceSync(t.Context(), &kgo.Record{Topic: "orders-eu"}).FirstErr()
+	}
+	if err := write(); !errors.Is(err, kerr.TopicAuthorizationFailed) {
+		t.Errorf("writing to alice's topic: %v", err)
+	}
+	acls("--remove --force --topic orders-eu --resource-pattern-type match")
+	rig.Check(t, write())
 }

@@ -22,7 +22,7 @@ var errOtherBrokers = fmt.Errorf("%w: a partition can be assigned only to this b
 func (c call) alterPartitionReassignments(request *kmsg.AlterPartitionAssignmentsRequest) *kmsg.AlterPartitionAssignmentsResponse {
 	image, refusal := c.replicas.Image(), c.needOnCluster(opAlter)
 	response := kmsg.NewPtrAlterPartitionAssignmentsResponse()
-	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange
+	response.AllowReplicationFactorChange = request.AllowReplicationFactorChange || refusal != nil
 	response.ErrorCode, response.ErrorMessage = c.failure(refusal)
 	for _, entry := range request.Topics {
 		answers := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: entry.Topic}

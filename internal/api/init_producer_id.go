@@ -42,7 +42,7 @@ func (c call) needToProduce(transactionalID *string) error {
 	switch {
 	case transactionalID != nil:
 		return c.need(opWrite, onTransactionalID, *transactionalID)
-	case c.authorizer.AllowsSome(c.replicas.Image(), c.who(), opWrite, onTopic):
+	case c.holdsOnCluster(opIdempotentWrite), c.authorizer.AllowsSome(c.replicas.Image(), c.who(), opWrite, onTopic):
 		return nil
 	}
 	return c.needOnCluster(opIdempotentWrite)

@@ -48,9 +48,10 @@ func (c call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 			found, err := noOffset, cmp.Or(refusal, errRepeated)
 			key := partitionKey{entry.Topic, asked.Partition}
 			switch {
+			case refusal != nil:
 			case mentions[key] == 0: // It has had its answer.
 				continue
-			case mentions[key] == 1 && refusal == nil:
+			case mentions[key] == 1:
 				found, err = c.findOffset(&topic, asked, request.IsolationLevel)
 			}
 			delete(mentions, key)

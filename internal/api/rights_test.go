@@ -34,8 +34,10 @@ type guard struct {
 
 // unguarded gives the reason why each of these requests needs no right.
 var unguarded = map[string]string{
-	"ApiVersions":     "a client sends it before it has signed in",
-	"DescribeCluster": "every client needs the brokers' addresses, which Metadata gives too",
+	"ApiVersions":      "a client sends it before it has signed in",
+	"SaslHandshake":    "it is how a client signs in",
+	"SaslAuthenticate": "it is how a client signs in",
+	"DescribeCluster":  "every client needs the brokers' addresses, which Metadata gives too",
 }
 
 var refusals = map[kmsg.ACLResourceType]*kerr.Error{

@@ -29,8 +29,8 @@ type broker struct {
 	name, addr, clusterID, dir string
 	// userAddr is where userClient signs in.
 	userAddr string
-	port                       int32
-	conn                       *client.Conn
+	port     int32
+	conn     *client.Conn
 	// lags is set for Kafka, which applies a change of the metadata after it has answered.
 	lags     bool
 	barriers int

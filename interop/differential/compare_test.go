@@ -28,7 +28,7 @@ var (
 	// order of a hash table, so those with such fields are compared without regard to order.
 	identities = []string{
 		"ResourceType", "ResourceName", "Type", "Name", "Topic", "TopicID", "Partition", "Group", "MemberID", "Key",
-		"TransactionalID", "ProducerID", "ApiKey", "Feature", "User", "FirstOffset",
+		"TransactionalID", "ProducerID", "ApiKey", "Feature", "User", "FirstOffset", "ResourcePatternType", "Principal",
 	}
 	// unread are the fields for people, which each broker words in its own way, and kmsg's own.
 	unread = []string{"ErrorMessage", "Documentation", "Version", "UnknownTags"}

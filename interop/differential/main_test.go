@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/e2e/server"
 	"github.com/cordwood/cordwood/interop/internal/kafka"
 	"github.com/cordwood/cordwood/interop/internal/rig"
 )
@@ -49,13 +50,16 @@ var sharedSettings = []string{
 	"offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=2",
 	"group.consumer.session.timeout.ms=600000", "group.consumer.max.session.timeout.ms=900000",
 	"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
+	"sasl.enabled.mechanisms=PLAIN",
+	`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_alice="secret";`,
 }
 
 // kafkaSettings take out waits that change nothing but when an answer comes, and the two that
-// docs/compatibility.md lists.
+// docs/compatibility.md lists. Beside a secure listener, the controller's has no default protocol.
 var kafkaSettings = []string{
 	"controller.quorum.append.linger.ms=0", "group.coordinator.append.linger.ms=0", "log.cleaner.dedupe.buffer.size=4000000",
 	"group.initial.rebalance.delay.ms=0", "group.consumer.assignment.interval.ms=0",
+	"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
 }
 
 // trial is one run of the test.
@@ -108,14 +112,20 @@ func TestAgainstKafka(t *testing.T) {
 
 func startTrial(t *testing.T) *trial {
 	ours := rig.NewCordwood(t, sharedSettings...)
+	ourUserAddr, err := server.FreeAddr()
+	rig.Check(t, err)
+	listen := slices.Index(ours.Command, "--listen")
+	copy(ours.Command[listen:], []string{"--set", "listeners=PLAINTEXT://" + ours.Addr + ",SASL_PLAINTEXT://" + ourUserAddr})
 	rig.Check(t, ours.Start())
+	theirUserAddr, err := server.FreeAddr()
+	rig.Check(t, err)
 	theirs := rig.NewKafka(t, kafka.Options{
-		Dir: t.TempDir(), Settings: slices.Concat(sharedSettings, kafkaSettings),
+		Dir: t.TempDir(), Settings: slices.Concat(sharedSettings, kafkaSettings), Listeners: []string{"SASL_PLAINTEXT://" + theirUserAddr},
 		JavaFlags: []string{"-XX:TieredStopAtLevel=1", "-Xms256m", "-Xmx512m"},
 	})
 	rig.Check(t, theirs.Start())
 	tr := &trial{
-		cordwood: newBroker(t, "Cordwood", ours.Addr), kafka: newBroker(t, "Kafka", theirs.Addr),
+		cordwood: newBroker(t, "Cordwood", ours.Addr, ourUserAddr), kafka: newBroker(t, "Kafka", theirs.Addr, theirUserAddr),
 		differences: differences, began: time.Now(), advertised: map[kmsg.Key]versionRange{}, compared: map[keyVersion]int{},
 	}
 	for _, served := range look(t, tr.cordwood, 0, kmsg.NewPtrApiVersionsRequest()).ApiKeys {

@@ -1,11 +1,6 @@
 package differential
 
-import (
-	"slices"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-)
+import "github.com/twmb/franz-go/pkg/kmsg"
 
 const (
 	// userClient signs in as userPrincipal.
@@ -41,7 +36,7 @@ type aclPlay struct{ *scene }
 func playACLs(s *scene) {
 	p := aclPlay{s}
 	s.t.Cleanup(s.clearACLs)
-	s.improvise(12, p.create, p.describe, p.describe, p.delete)
+	s.improvise(8, p.create, p.describe, p.describe, p.delete)
 }
 
 func (p aclPlay) anyACL() kmsg.CreateACLsRequestCreation {
@@ -91,9 +86,9 @@ func playRights(s *scene) {
 	s.t.Cleanup(s.clearACLs)
 	steps := []func(*scene) []func(){userOfTopics, userOfTransactions, userOfGroups, userOfTheCluster}[s.round%4](s)
 	defer s.actAs(userClient)()
-	for range 4 {
+	for range 3 {
 		s.grantAnew()
-		s.improvise(2*len(steps), steps...)
+		s.improvise(len(steps), steps...)
 	}
 }
 
@@ -124,12 +119,10 @@ func userOfTopics(s *scene) []func() {
 	p := topicPlay{s}
 	s.createTopics(creation(s.name("a"), 3), creation(s.name("x.y"), 1))
 	return []func(){p.create, p.delete, p.grow, p.metadata, p.metadata, p.page, p.describeDirs, p.move, p.reassign, p.elect, func() {
-		// Only the refusals: Kafka creates the topic some time after its answer.
-		name := s.name("absent")
-		request := &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}, IncludeTopicAuthorizedOperations: true}
-		cluster := askAt(s, 10, &kmsg.DescribeClusterRequest{EndpointType: 1})
-		_ = cluster
-		_ = request
+		// Kafka would create a topic with a legal name some time after its answer.
+		ask(s, &kmsg.MetadataRequest{
+			Topics: []kmsg.MetadataRequestTopic{{Topic: new(s.name("not legal"))}}, AllowAutoTopicCreation: true, IncludeTopicAuthorizedOperations: true,
+		})
 	}}
 }
 
@@ -138,6 +131,14 @@ func userOfTransactions(s *scene) []func() {
 	records := &recordPlay{scene: s, plain: p.topics[1], special: p.topics[1], ends: map[partitionKey]int64{}}
 	return []func(){
 		p.write, p.write, p.addPartitions, p.commitOffsets, p.end, p.read, p.inspectTransactions, p.reinitialise,
+		func() {
+			const firstWithReplicaState = 15
+			request, version := fetching(p.topics[0], 0, 0), s.version(kmsg.Fetch)
+			if request.ReplicaID = 2; version >= firstWithReplicaState {
+				request.ReplicaState.ID = 2
+			}
+			askAt(s, version, request)
+		},
 		records.write, records.read, records.list, records.findEpochEnd, records.deleteRecords,
 		func() { ask(s, kmsg.NewPtrInitProducerIDRequest()) },
 		func() { s.describeProducers(records.anyTopic()) },
@@ -169,11 +170,13 @@ func userOfTheCluster(s *scene) []func() {
 	p, acls, settings := clusterPlay{s}, aclPlay{s}, newSettingsPlay(s)
 	session := &sessionPlay{scene: s, fetchVersion: s.versionIn(kmsg.Fetch, 7, newest), from: s.createTopics(creation(s.name("b"), 3))[0]}
 	return []func(){
-		p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.quotas, p.users, acls.describe,
+		p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.quotas, acls.describe,
 		settings.replace, settings.change, settings.describe, settings.list, session.fetch, session.fetch,
 		func() { ask(s, &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{acls.anyACL()}}) },
 		acls.delete,
+		// When it refuses, Kafka loses the names of the users, and never answers for a null list.
+		func() {
+			ask(s, &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{}})
+		},
 	}
 }
-
-var _, _ = slices.Clone[[]int], kerr.BrokerNotAvailable

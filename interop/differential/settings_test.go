@@ -40,12 +40,16 @@ type settingsPlay struct {
 	resources []resource
 }
 
-func playSettings(s *scene) {
+func newSettingsPlay(s *scene) settingsPlay {
 	thisBroker, everyBroker := resource{kmsg.ConfigResourceTypeBroker, "1", brokerSettings}, resource{kmsg.ConfigResourceTypeBroker, "", brokerSettings}
 	topic := resource{kmsg.ConfigResourceTypeTopic, s.newTopic(1).name, topicSettings}
 	group := resource{kmsg.ConfigResourceTypeGroupConfig, s.name("group"), groupSettings}
 	s.t.Cleanup(func() { s.clearSettings(thisBroker, everyBroker, group) })
-	p := settingsPlay{s, []resource{topic, topic, topic, thisBroker, everyBroker, group}}
+	return settingsPlay{s, []resource{topic, topic, topic, thisBroker, everyBroker, group}}
+}
+
+func playSettings(s *scene) {
+	p := newSettingsPlay(s)
 	s.improvise(28, p.replace, p.changeBadly, p.change, p.change, p.describe, p.describe, p.list)
 }
 

@@ -24,6 +24,7 @@ var serverFlags = []string{
 type Options struct {
 	Release   string   // For package rig: the release to install, if not the constant Release.
 	Addr      string   // Optional.
+	Listeners []string // Further ones, each NAME://HOST:PORT.
 	Dir       string   // The log directory.
 	WorkDir   string   // Takes the settings file and the broker's output.
 	ClusterID string   // Optional.
@@ -43,11 +44,12 @@ func (k Kafka) Broker(options Options) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	listeners := strings.Join(append([]string{"PLAINTEXT://" + addr}, options.Listeners...), ",")
 	settings := append([]string{
 		"process.roles=broker,controller",
 		"node.id=1",
-		"listeners=PLAINTEXT://" + addr + ",CONTROLLER://" + controller,
-		"advertised.listeners=PLAINTEXT://" + addr,
+		"listeners=" + listeners + ",CONTROLLER://" + controller,
+		"advertised.listeners=" + listeners,
 		"controller.listener.names=CONTROLLER",
 		"controller.quorum.voters=1@" + controller,
 		"log.dirs=" + options.Dir,
