@@ -52,6 +52,8 @@ type Broker struct {
 	retention    *retention.Manager
 	logs         *logmanager.Manager
 	store        *metadata.Store
+	cluster      cluster
+	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	server       *wire.Server
@@ -63,7 +65,8 @@ type Broker struct {
 
 // Start recovers the log directories, creating them if need be, and returns once clients are being
 // served. Ending ctx abandons the start, and has no effect afterwards. After an error nothing is left
-// running or locked.
+// running or locked. A node of a cluster waits for a majority of the voters, and for all of them when the cluster
+// is new, so start those side by side.
 func Start(ctx context.Context, options Options) (*Broker, error) {
 	began := time.Now()
 	settings, err := options.settings()
@@ -124,7 +127,11 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
-	b.server = wire.Serve(handler, b.listeners, limits)
+	forClients := b.listeners
+	if i := b.controllerListener(); i >= 0 {
+		forClients = forClients[:i]
+	}
+	b.server = wire.Serve(handler, forClients, limits)
 	return nil
 }
 
@@ -172,7 +179,7 @@ func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manag
 	b.settings.Warn(b.logger)
 	b.settings.SetNodeID(b.logs.NodeID())
 
-	b.store, err = metadata.Open(metadata.Options{
+	err = b.openStore(metadata.Options{
 		Dirs: options.Dirs, ReleaseReserve: b.logs.ReleaseReserve, Logger: b.logger, FS: fsys,
 		Offline: func(dir string) error { return b.logs.Offline()[dir] },
 	})
@@ -184,7 +191,15 @@ func (b *Broker) openStorage(ctx context.Context, fsys vfs.FS) (_ *replica.Manag
 	if err := adopt.Check(fsys, online, b.settings, b.store.Image()); err != nil {
 		return nil, err
 	}
-	return replica.Open(ctx, replica.Options{Logs: b.logs, Store: b.store, Settings: b.settings, Logger: b.logger})
+	if err := replica.Claim(b.store, b.settings.NodeID); err != nil {
+		return nil, err
+	}
+	joined, err := b.join()
+	if err != nil {
+		return nil, err
+	}
+	b.replicas, err = replica.Open(ctx, replica.Options{Logs: b.logs, Store: b.store, Settings: b.settings, Cluster: joined, Logger: b.logger})
+	return b.replicas, err
 }
 
 // Addr returns the HOST:PORT of the first listener, for a client to bootstrap from.
@@ -194,12 +209,15 @@ func (b *Broker) Addr() string { return b.listeners[0].Socket.Addr().String() }
 func (b *Broker) HTTPAddr() string { return b.httpAddr }
 
 // Wait returns nil when ctx ends or the broker is closed. It returns an error sooner if every log
-// directory fails, since the broker can then serve nothing. Close is needed either way.
+// directory fails, or the node cannot stay in its cluster, since it can then serve nothing. Close is needed
+// either way.
 func (b *Broker) Wait(ctx context.Context) error {
 	select {
 	case <-b.logs.Failed():
 		return fmt.Errorf("every log directory has failed: %s; repair the disk and start again",
 			strings.Join(describeOffline(b.logs), "; "))
+	case <-b.cluster.failed():
+		return b.cluster.quorum.Err()
 	case <-ctx.Done():
 	case <-b.closed:
 	}
@@ -225,6 +243,7 @@ func (b *Broker) Close() error {
 func (b *Broker) stop() error {
 	b.health.stopping.Store(true)
 	if b.server != nil {
+		b.replicas.Drain()
 		b.server.Close()
 	}
 	if b.transactions != nil {
@@ -232,6 +251,10 @@ func (b *Broker) stop() error {
 		b.transactions.Close()
 		b.groups.Close()
 	}
+	if b.replicas != nil {
+		b.replicas.Close()
+	}
+	b.cluster.stop()
 	var errs []error
 	for _, listener := range b.listeners {
 		if err := listener.Socket.Close(); !errors.Is(err, net.ErrClosed) {

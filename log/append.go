@@ -50,8 +50,16 @@ func (l *Log) append(data []byte, verified *Verified) (Appended, error) {
 	return appended, err
 }
 
+// leadable is usable for an append that takes the next offsets.
+func (l *Log) leadable() error {
+	if l.following {
+		return errFollowing
+	}
+	return l.usable()
+}
+
 func (l *Log) appendAsLeader(b batch.Batch, verified *Verified) (Appended, error) {
-	if err := l.usable(); err != nil {
+	if err := l.leadable(); err != nil {
 		return Appended{}, err
 	}
 	if original, duplicate, err := l.producers.Check(b); err != nil {
@@ -82,46 +90,6 @@ func (l *Log) writeNext(b batch.Batch) (Appended, error) {
 		return Appended{}, err
 	}
 	return Appended{FirstOffset: b.BaseOffset(), NextOffset: b.LastOffset() + 1, AppendTime: b.MaxTimestamp()}, nil
-}
-
-// AppendReplicated appends batches from another log as they are, with their offsets and leader epochs.
-// It checks only their checksums and that the offsets rise. After an error, the batches before the
-// one at fault are in the log.
-func (l *Log) AppendReplicated(batches []byte) error {
-	l.throttle()
-	unlock := l.lockAll() // A long gap in the offsets needs a sync.
-	err := l.appendAsFollower(batches)
-	writeback := l.segments.active.Writeback()
-	unlock()
-	l.startWriteback(writeback)
-	return err
-}
-
-func (l *Log) appendAsFollower(batches []byte) error {
-	if err := l.usable(); err != nil {
-		return err
-	}
-	for len(batches) > 0 {
-		size, ok := batch.Peek(batches)
-		if !ok || !batch.Batch(batches).ChecksumOK() {
-			return fmt.Errorf("%w: no intact batch follows offset %d", kerr.CorruptMessage, l.end.offset-1)
-		}
-		b := batch.Batch(batches[:size])
-		if b.BaseOffset() < l.end.offset || b.LastOffset() < b.BaseOffset() || b.LastOffset() == math.MaxInt64 {
-			return fmt.Errorf("%w: a batch at offset %d cannot follow offset %d", kerr.OffsetOutOfRange, b.BaseOffset(), l.end.offset-1)
-		}
-		if b.LeaderEpoch() >= 0 && b.LeaderEpoch() < l.epochs.latest() {
-			return fmt.Errorf("%w: a batch of epoch %d cannot follow epoch %d", kerr.FencedLeaderEpoch, b.LeaderEpoch(), l.epochs.latest())
-		}
-		if err := l.rollAcrossGap(b); err != nil {
-			return err
-		}
-		if err := l.write(b); err != nil {
-			return err
-		}
-		batches = batches[size:]
-	}
-	return nil
 }
 
 // write stores a batch that has its offsets. After an error the log does not hold it. mu is held.
@@ -164,6 +132,9 @@ func (l *Log) publish(b batch.Batch, durable bool, config *Config) (bool, error)
 		l.syncNeeded = l.end.offset
 	} else {
 		l.raiseHighWatermark()
+	}
+	for _, watcher := range l.appendWatchers {
+		watcher.Changed()
 	}
 	return durable, nil
 }

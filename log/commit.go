@@ -10,6 +10,9 @@ import (
 
 var errSuperseded = fmt.Errorf("%w: the log was truncated or its leader epoch changed", kerr.NotLeaderForPartition)
 
+// unknownBase is the base of a mark that is known only by its offset.
+const unknownBase = -1
+
 // mark is a place between two batches.
 type mark struct {
 	// offset is the next offset there.
@@ -69,55 +72,56 @@ func (l *Log) Committed(nextOffset int64) bool {
 // that takes them there. The sync may run on the caller's goroutine, and ctx does not interrupt that.
 // After an error the records may still be committed later.
 //
-// It fails if the log is truncated or begins an epoch during the call. An offset says nothing of what
-// came before the call, so a caller that truncates must check that LatestEpoch is still the append's.
+// It fails if the log is truncated, follows or begins an epoch during the call. An offset says nothing of
+// what came before the call, so where the log may follow another, use a Leader.
 func (l *Log) Commit(ctx context.Context, nextOffset int64) error {
 	l.stateMu.Lock()
-	era, committed := l.era, l.highWatermark.offset >= nextOffset
+	era := l.era
 	l.stateMu.Unlock()
-	if committed {
-		return nil
-	}
-	if l.journal != nil {
-		l.journal.Drive()
-	}
-	for {
-		advanced, err := l.pending(era, nextOffset)
-		if advanced == nil {
+	return l.await(ctx, era, nextOffset, &l.highWatermark)
+}
+
+// await waits for the high watermark or the durable mark to reach an offset.
+func (l *Log) await(ctx context.Context, era uint64, nextOffset int64, moving *mark) error {
+	for driven := false; ; driven = true {
+		advanced, synced, err := l.pending(era, nextOffset, moving)
+		switch {
+		case advanced == nil:
 			return err
-		}
-		if l.journal == nil {
-			if err := l.commitAlone(nextOffset); err != nil && !l.Committed(nextOffset) {
+		case !synced && l.journal == nil:
+			if err := l.commitAlone(nextOffset); err != nil && l.Offsets().Durable < nextOffset {
 				return err
 			}
-			continue
-		}
-		select {
-		case <-advanced:
-		case <-l.volume.Fenced():
-		case <-ctx.Done():
-			return ctx.Err()
+		case !synced && !driven:
+			l.journal.Drive()
+		default:
+			select {
+			case <-advanced:
+			case <-l.volume.Fenced():
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 	}
 }
 
-// pending returns a channel to wait on, or nil and the outcome of the commit.
-func (l *Log) pending(era uint64, nextOffset int64) (<-chan struct{}, error) {
+// pending returns a channel to wait on and whether only other replicas are waited for, or nil and the outcome.
+func (l *Log) pending(era uint64, nextOffset int64, moving *mark) (_ <-chan struct{}, synced bool, _ error) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	switch {
 	case l.era != era || nextOffset > l.end.offset:
-		return nil, errSuperseded
-	case l.highWatermark.offset >= nextOffset:
-		return nil, nil
+		return nil, false, errSuperseded
+	case moving.offset >= nextOffset:
+		return nil, true, nil
 	}
 	if err := l.usable(); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if l.advanced == nil {
 		l.advanced = make(chan struct{})
 	}
-	return l.advanced, nil
+	return l.advanced, l.durable.offset >= min(nextOffset, l.syncNeeded), nil
 }
 
 // advanceDurable records that all before m is durable.
@@ -127,6 +131,7 @@ func (l *Log) advanceDurable(incarnation uint64, m mark) {
 	if incarnation == l.incarnation && l.durable.before(m) {
 		l.durable = m
 		l.raiseHighWatermark()
+		l.wakeWaiters()
 	}
 }
 
@@ -135,6 +140,9 @@ func (l *Log) raiseHighWatermark() {
 	target := l.end
 	if l.durable.offset < l.syncNeeded {
 		target = l.durable
+	}
+	if l.replicated < target.offset {
+		target = mark{offset: l.replicated, base: unknownBase}
 	}
 	if !l.highWatermark.before(target) {
 		return
@@ -146,11 +154,15 @@ func (l *Log) raiseHighWatermark() {
 	l.wake()
 }
 
-func (l *Log) wake() {
+func (l *Log) wakeWaiters() {
 	if l.advanced != nil {
 		close(l.advanced)
 		l.advanced = nil
 	}
+}
+
+func (l *Log) wake() {
+	l.wakeWaiters()
 	for _, watcher := range l.watchers {
 		watcher.Changed()
 	}
@@ -175,5 +187,8 @@ func (l *Log) Unwatch(watcher Watcher) {
 	defer l.stateMu.Unlock()
 	if i := slices.Index(l.watchers, watcher); i >= 0 {
 		l.watchers = slices.Delete(l.watchers, i, i+1)
+	}
+	if i := slices.Index(l.appendWatchers, watcher); i >= 0 {
+		l.appendWatchers = slices.Delete(l.appendWatchers, i, i+1)
 	}
 }

@@ -49,6 +49,8 @@ type Config struct {
 	FlushAge      time.Duration // flush.ms
 	// Essential lets appends go on for a while on a disk that is too full for other logs.
 	Essential bool
+	// Replicated says that the log has copies elsewhere, so its high watermark waits for SetReplicated.
+	Replicated bool
 
 	SegmentBytes       int64         // segment.bytes
 	SegmentAge         time.Duration // segment.ms
@@ -61,10 +63,12 @@ type Config struct {
 	RetentionBytes  int64         // retention.bytes; negative for no limit
 	FileDeleteDelay time.Duration // file.delete.delay.ms
 	HoldMaxBytes    int64         // retention.hold.max.bytes; negative for no limit
-	// The log only keeps these three for its owner, who makes Holds of the first two.
-	HoldGroups     string        // retention.hold.groups, with commas between the names
-	HoldBackup     bool          // retention.hold.backup
-	UndeleteWindow time.Duration // undelete.window.ms
+	// The log only keeps these five for its owner, who makes Holds of the first two.
+	HoldGroups      string        // retention.hold.groups, with commas between the names
+	HoldBackup      bool          // retention.hold.backup
+	UndeleteWindow  time.Duration // undelete.window.ms
+	MinInSync       int           // min.insync.replicas
+	UncleanElection bool          // unclean.leader.election.enable
 
 	DeleteRetention        time.Duration // delete.retention.ms
 	MinCompactionLag       time.Duration // min.compaction.lag.ms
@@ -89,7 +93,7 @@ func DefaultConfig() Config {
 		Delete:        true,
 		FlushMessages: math.MaxInt64, FlushAge: Forever,
 		SegmentBytes: 1 << 30, SegmentAge: week, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096,
-		RetentionAge: week, RetentionBytes: -1, FileDeleteDelay: time.Minute, HoldMaxBytes: -1, UndeleteWindow: time.Hour,
+		RetentionAge: week, RetentionBytes: -1, FileDeleteDelay: time.Minute, HoldMaxBytes: -1, UndeleteWindow: time.Hour, MinInSync: 1,
 		DeleteRetention: 24 * time.Hour, MaxCompactionLag: Forever, MinCleanableDirtyRatio: 0.5,
 		MaxMessageBytes: 1<<20 + batch.PrefixBytes, MaxDecompressedRecordBytes: math.MaxInt32 - 8,
 		MaxProducers: 1_000_000, TimestampBeforeMax: Forever, TimestampAfterMax: time.Hour,
@@ -126,6 +130,14 @@ func (l *Log) Config() Config { return *l.config.Load() }
 func (l *Log) SetConfig(config Config) error {
 	l.mu.Lock()
 	old := l.config.Swap(&config)
+	if old.Replicated != config.Replicated {
+		l.stateMu.Lock()
+		if l.replicated = math.MaxInt64; config.Replicated {
+			l.replicated = l.highWatermark.offset
+		}
+		l.raiseHighWatermark()
+		l.stateMu.Unlock()
+	}
 	l.mu.Unlock()
 	if old.Compact && !config.Compact {
 		l.turn.interrupt()

@@ -63,16 +63,21 @@ func (l *Log) detach(offset int64, era uint64) error {
 	if err != nil || offset <= v.Start {
 		return err
 	}
-	if v.Durable < offset { // What the marker says is kept must be there.
-		if _, err := l.syncBatchesLocked(); err != nil {
-			return err
-		}
-	}
-	if err := l.setDetached(offset); err != nil {
+	if err := l.hide(offset, v.Durable); err != nil {
 		return err
 	}
 	l.logger.Info("detached records", "partition", l.name, "from", v.Start, "to", offset)
 	return nil
+}
+
+// hide is setDetached for a log that is durable up to an offset.
+func (l *Log) hide(until, durable int64) error {
+	if durable < until { // What the marker says is kept must be there.
+		if _, err := l.syncBatchesLocked(); err != nil {
+			return err
+		}
+	}
+	return l.setDetached(until)
 }
 
 // setDetached durably hides the records before an offset, and no others. syncMu is held.

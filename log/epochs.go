@@ -75,7 +75,7 @@ func (l *Log) readEpochs() (intact bool, _ error) {
 func (l *Log) BeginEpoch(epoch int32) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err := l.usable(); err != nil || epoch == l.epochs.latest() {
+	if err := l.usable(); err != nil || epoch == l.epochs.latest() && !l.following {
 		return err
 	}
 	if epoch < l.epochs.latest() {
@@ -87,6 +87,9 @@ func (l *Log) BeginEpoch(epoch int32) error {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	l.epochs = l.epochs.with(epoch, l.end.offset)
+	if l.following {
+		l.following, l.ledSince = false, epoch
+	}
 	l.era++
 	l.wake()
 	return nil

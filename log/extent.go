@@ -50,7 +50,11 @@ func (s *Still) Extents() ([]Extent, error) {
 
 func (v *view) committedBytes(s *segment.Segment) (int64, error) {
 	switch {
-	case s.BaseOffset() < v.highWatermark.base:
+	case v.highWatermark.base == unknownBase && v.segments.limit(s) > v.HighWatermark:
+		committed, _, err := s.Read(segment.Range{From: s.BaseOffset(), Until: v.HighWatermark, MaxBytes: segment.MaxBytes})
+		defer committed.Release()
+		return int64(committed.Len()), err
+	case v.highWatermark.base == unknownBase, s.BaseOffset() < v.highWatermark.base:
 		return s.Size()
 	case s.BaseOffset() == v.highWatermark.base:
 		return v.highWatermark.position, nil

@@ -49,6 +49,8 @@ type Options struct {
 	// of a log that it has no record of itself.
 	CleanShutdown                                bool
 	RecoveryPoint, StartOffset, FirstDirtyOffset int64
+	// HighWatermark is one that the log has had. With Config.Replicated it starts from there.
+	HighWatermark int64
 	// HasStartOffset says, after a clean shutdown, that StartOffset is exact: any records that are
 	// missing above it are lost.
 	HasStartOffset bool
@@ -153,19 +155,24 @@ type state struct {
 	// incarnation changes with each truncation, and era also with each leader epoch.
 	incarnation, era uint64
 	firstDirty       int64
-	closed           bool
+	// following keeps all but copies out. ledSince is the epoch that last ended it.
+	following bool
+	ledSince  int32
+	closed    bool
 
+	// replicated is how far other replicas let the high watermark go.
+	replicated             int64
 	durable, highWatermark mark
 	lastStable             int64
 	recoveryPoint          int64
 	// pinnedBase is the first segment that recovery would scan. Only those before it may be changed.
 	pinnedBase int64
 	lastSync   time.Time
-	// advanced is closed when the high watermark moves. It is nil while nobody waits.
-	advanced chan struct{}
-	watchers []Watcher
-	doomed   []doomed
-	losses   []layout.Damaged
+	// advanced is closed when the high watermark or the durable mark moves. It is nil while nobody waits.
+	advanced                 chan struct{}
+	watchers, appendWatchers []Watcher
+	doomed                   []doomed
+	losses                   []layout.Damaged
 }
 
 // Open opens the log in dir, creating it if need be, and recovers it. All that it then holds is durable.

@@ -66,13 +66,13 @@ func (l *Log) view() (view, error) {
 	}, l.usable()
 }
 
-// bound returns where reads end. Its base is -1 if the position is not known.
+// bound returns where reads end.
 func (v *view) bound(isolation Isolation) mark {
 	switch {
 	case isolation == ReadAll:
 		return v.end
 	case isolation == ReadCommitted && v.LastStable < v.HighWatermark:
-		return mark{offset: v.LastStable, base: -1}
+		return mark{offset: v.LastStable, base: unknownBase}
 	}
 	return v.highWatermark
 }
@@ -100,6 +100,14 @@ func (l *Log) Read(offset int64, options ReadOptions) (Fetched, error) {
 }
 
 func (v *view) read(offset int64, options ReadOptions) (Fetched, error) {
+	fetched, err := v.find(offset, options)
+	if err != nil || fetched.Batches.Len() == 0 {
+		return fetched, err
+	}
+	return v.complete(fetched, offset, options.Isolation)
+}
+
+func (v *view) find(offset int64, options ReadOptions) (Fetched, error) {
 	fetched := Fetched{Offsets: v.Offsets}
 	if offset < v.Start || offset > v.End {
 		return fetched, fmt.Errorf("%w: offset %d is not between %d and %d", kerr.OffsetOutOfRange, offset, v.Start, v.End)
@@ -122,10 +130,7 @@ func (v *view) read(offset int64, options ReadOptions) (Fetched, error) {
 		}
 		fetched.More = fetched.More || fetched.Batches.Len() > 0 && from < bound.offset
 	}
-	if fetched.Batches.Len() == 0 {
-		return fetched, nil
-	}
-	return v.complete(fetched, offset, options.Isolation)
+	return fetched, nil
 }
 
 // complete does what an isolation level needs beyond the batches. After an error they are released.

@@ -189,6 +189,9 @@ func (l *loader) finish() error {
 	}
 	l.stored.syncedBase, l.pinnedBase, l.changed, l.lastSync = l.scanFrom, l.scanFrom, true, l.now()
 	l.activate()
+	if l.following, l.replicated = l.config.Load().Replicated, math.MaxInt64; l.following {
+		l.replicated = max(l.options.HighWatermark, l.start, l.detachedUntil, l.firstDirty)
+	}
 	l.restartAt(l.end)
 	return nil
 }

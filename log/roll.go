@@ -47,11 +47,16 @@ func (l *Log) rollFor(b batch.Batch, config *Config) error {
 	return nil
 }
 
-// rollAcrossGap starts a segment at a batch that not even a new one at the log's end could index. To
+// isBeyondIndex reports whether not even a new segment at the log's end could index a batch. mu is held.
+func (l *Log) isBeyondIndex(b batch.Batch) bool {
+	return b.LastOffset()-l.end.offset > index.MaxRelativeOffset || l.end.position == 0 && b.LastOffset()-l.end.base > index.MaxRelativeOffset
+}
+
+// rollAcrossGap starts a segment at such a batch. To
 // recovery, a gap between segments looks like a lost tail, so it is told that all before is synced.
 // It is called under lockAll.
 func (l *Log) rollAcrossGap(b batch.Batch) error {
-	if b.LastOffset()-l.end.offset <= index.MaxRelativeOffset && (l.end.position > 0 || b.LastOffset()-l.end.base <= index.MaxRelativeOffset) {
+	if !l.isBeyondIndex(b) {
 		return nil
 	}
 	if err := l.roll(b.BaseOffset()); err != nil {

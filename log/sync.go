@@ -41,7 +41,7 @@ func (l *Log) commitAlone(nextOffset int64) error {
 	l.syncMu.Lock()
 	defer l.syncMu.Unlock()
 	l.stateMu.Lock()
-	committed, rolled := l.highWatermark.offset >= nextOffset, l.pinnedBase < l.end.base
+	committed, rolled := l.durable.offset >= min(nextOffset, l.syncNeeded), l.pinnedBase < l.end.base
 	l.stateMu.Unlock()
 	switch {
 	case committed:

@@ -35,17 +35,21 @@ func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 // AppendInternal appends one batch that a coordinator built. The topic's limits and the checks of
 // sequences are for clients, and do not apply. It changes the batch's header, and does not keep it.
 func (l *Log) AppendInternal(data []byte) (Appended, error) {
+	return l.appendInternal(data, func() error { return nil })
+}
+
+func (l *Log) appendInternal(data []byte, check func() error) (Appended, error) {
 	if size, ok := batch.Peek(data); !ok || size != len(data) {
 		return Appended{}, fmt.Errorf("%w: the bytes to append are not one whole batch", kerr.CorruptMessage)
 	}
-	return l.appendOwn(data, func() error { return nil })
+	return l.appendOwn(data, check)
 }
 
 // appendOwn appends a batch of the broker's making, if check, which runs under mu, agrees. It is not
 // throttled: such batches are small, and their writers hold locks.
 func (l *Log) appendOwn(b batch.Batch, check func() error) (appended Appended, err error) {
 	l.mu.Lock()
-	if err = l.usable(); err == nil {
+	if err = l.leadable(); err == nil {
 		err = check()
 	}
 	if err == nil {

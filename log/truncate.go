@@ -116,6 +116,9 @@ func (l *Log) endAt(last *segment.Segment) error {
 func (l *Log) restartAt(end mark) {
 	l.end, l.durable, l.syncNeeded, l.pinnedBase = end, end, end.offset, min(l.pinnedBase, end.base)
 	l.recoveryPoint = min(l.recoveryPoint, end.offset)
+	if l.replicated != math.MaxInt64 {
+		l.replicated = min(l.replicated, end.offset)
+	}
 	l.highWatermark = mark{offset: math.MinInt64}
 	l.raiseHighWatermark()
 }

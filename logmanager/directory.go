@@ -22,6 +22,8 @@ type directory struct {
 	path    string
 	volume  *volume.Volume
 	lock    io.Closer
+	// identified says that meta.properties has a cluster id.
+	identified bool
 	// journal is set by Load, under the manager's mu, unless the directory is offline by then.
 	journal *journal.Journal
 	offsets offsetFiles
@@ -49,7 +51,7 @@ func (m *Manager) newDirectory(path string) *directory {
 		OnSync: func(took time.Duration) { syncSeconds.Observe(took.Seconds()) },
 		OnFence: func(cause error) {
 			m.options.Logger.Error("a log directory has failed, and is offline until the next start", "dir", path, "error", cause)
-			if m.failedDirs.Add(1) == int64(len(m.dirs)) {
+			if m.changes.Add(1); m.failedDirs.Add(1) == int64(len(m.dirs)) {
 				close(m.failed)
 			}
 		},

@@ -35,12 +35,35 @@ func (m *Manager) claimDirectories() error {
 		return err
 	}
 	for i, d := range m.dirs {
-		if metas[i] != nil && metas[i].ClusterID != "" || d.volume.Err() != nil {
+		d.identified = metas[i] != nil && metas[i].ClusterID != ""
+	}
+	switch {
+	case m.clusterID != "":
+		return m.SetClusterID(m.clusterID)
+	case m.options.AwaitClusterID:
+		return nil
+	}
+	return m.SetClusterID(uuid.String(uuid.New()))
+}
+
+// SetClusterID gives the directories their cluster's id, which cannot be changed. Call it before Load.
+func (m *Manager) SetClusterID(id string) error {
+	if m.clusterID != "" && m.clusterID != id {
+		return fmt.Errorf("the log directories belong to cluster %q, not %q", m.clusterID, id)
+	}
+	m.clusterID = id
+	for _, d := range m.dirs {
+		if d.identified || d.volume.Err() != nil {
 			continue
 		}
+		d.identified = true
 		meta := checkpoint.Meta{ClusterID: m.clusterID, NodeID: m.nodeID, DirectoryID: uuid.New()}
 		// Load syncs the directory before it stores anything.
-		if err := vfs.StageFile(m.options.FS, d.file(checkpoint.MetaPropertiesFile), checkpoint.EncodeMeta(meta)); err != nil {
+		write := vfs.StageFile
+		if m.options.AwaitClusterID {
+			write = vfs.ReplaceFile // The caller will store things of its own first.
+		}
+		if err := write(m.options.FS, d.file(checkpoint.MetaPropertiesFile), checkpoint.EncodeMeta(meta)); err != nil {
 			return fmt.Errorf("cannot write to log directory %s: %w", d.path, err)
 		}
 	}
@@ -115,6 +138,5 @@ func (m *Manager) agree(metas []*checkpoint.Meta) error {
 			return fmt.Errorf("no working directory has a cluster id, and this one may: %w; repair it, or take it out of log.dirs", err)
 		}
 	}
-	m.clusterID = uuid.String(uuid.New())
 	return nil
 }

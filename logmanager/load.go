@@ -96,6 +96,7 @@ func (s *survey) load(ctx context.Context) error {
 	d, m, began := s.dir, s.dir.manager, time.Now()
 	recovering := !s.clean() && (len(s.found) > 0 || s.past.Found)
 	if recovering {
+		m.recovered.Store(true)
 		m.options.Logger.Info("recovering after an unclean stop", "dir", d.path, "partitions", len(s.found), "journal_bytes", s.past.FrameBytes)
 	}
 	for _, problem := range s.past.Problems {
@@ -114,7 +115,13 @@ func (s *survey) load(ctx context.Context) error {
 	m.mu.Lock()
 	d.journal = j
 	m.mu.Unlock()
-	if err := s.openLogs(ctx, kept); err != nil {
+	unwanted, err := s.openLogs(ctx, kept)
+	defer func() {
+		for _, p := range unwanted {
+			p.log.Abandon() // Unless it has been shelved.
+		}
+	}()
+	if err != nil {
 		return err
 	}
 	// A new directory needs no checkpoint, and one whose snapshot lists just the partitions that are
@@ -122,7 +129,10 @@ func (s *survey) load(ctx context.Context) error {
 	settled := s.past.Found && len(kept) == len(s.found) && len(s.deleted) == 0 && !s.orphans &&
 		!slices.ContainsFunc(kept, func(f *found) bool { return f.role == layout.Future })
 	isNew := !s.past.Found && len(s.found) == 0
-	if err := j.Start(!isNew && !settled); err != nil || !recovering {
+	if err := j.Start(!isNew && !settled); err != nil {
+		return err
+	}
+	if err := m.putAway(unwanted); err != nil && !vfs.IsFull(err) || !recovering {
 		return err
 	}
 	m.options.Logger.Info("recovered", "dir", d.path, "partitions", len(kept), "took", time.Since(began).Round(time.Millisecond))
@@ -145,7 +155,7 @@ func (s *survey) prepare(recovering bool) (kept []*found, err error) {
 			if err := s.carryOut(f); err != nil {
 				return nil, err
 			}
-			if f.fate == Keep {
+			if f.fate == Keep || f.fate == Shelve && f.role == layout.Live { // That one may need the journal.
 				kept = append(kept, f)
 			}
 		}
@@ -198,8 +208,6 @@ func (s *survey) carryOut(f *found) (err error) {
 	case f.fate == Discard && f.role != layout.Deleted:
 		f.name, err = d.retire(f.name, f.id, layout.Deleted)
 		return err
-	case f.fate == Shelve && f.role == layout.Live:
-		return d.volume.Rename(f.path(), d.file(layout.ShelvedDirName(f.id, f.topicID)))
 	case f.fate == Stray:
 		name, err := d.retire(f.name, f.id, layout.Stray)
 		if err == nil {
@@ -245,9 +253,13 @@ func (s *survey) setAside(key journal.Key) (err error) {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func (s *survey) openLogs(ctx context.Context, kept []*found) error {
+// openLogs returns, even with an error, the partitions that it has opened only to have them shelved.
+func (s *survey) openLogs(ctx context.Context, kept []*found) (unwanted []*partition, _ error) {
 	d, m := s.dir, s.dir.manager
-	var recoveryPoints, starts, firstDirty map[Partition]int64
+	var recoveryPoints, starts, firstDirty, highWatermarks map[Partition]int64
+	if slices.ContainsFunc(kept, func(f *found) bool { return f.config.Replicated }) {
+		highWatermarks = d.readOffsets(checkpoint.HighWatermarkFile)
+	}
 	if !s.past.Found && len(kept) > 0 {
 		recoveryPoints, starts = d.readOffsets(checkpoint.RecoveryPointFile), d.readOffsets(checkpoint.LogStartFile)
 		firstDirty = d.readOffsets(checkpoint.CleanerFile)
@@ -257,7 +269,8 @@ func (s *survey) openLogs(ctx context.Context, kept []*found) error {
 	defer remaining.Set(0)
 	var done, reports atomic.Int64
 	began := time.Now()
-	return m.tasks.Each(len(kept), m.options.RecoveryThreads, func(i int) error {
+	unwanted = make([]*partition, len(kept))
+	err := m.tasks.Each(len(kept), m.options.RecoveryThreads, func(i int) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -267,12 +280,17 @@ func (s *survey) openLogs(ctx context.Context, kept []*found) error {
 			options.Past, options.Interrupted, options.CleanShutdown = s.past, s.interrupted, s.clean()
 			options.RecoveryPoint, options.FirstDirtyOffset = recoveryPoints[f.id], firstDirty[f.id]
 			options.StartOffset, options.HasStartOffset = starts[f.id]
+			options.HighWatermark = highWatermarks[f.id]
 		}
 		l, err := log.Open(d.file(f.id.String()), options)
 		if err != nil {
 			return err
 		}
-		m.add(&partition{id: f.id, dir: d, log: l})
+		if p := (&partition{id: f.id, dir: d, log: l}); f.fate == Shelve {
+			unwanted[i] = p
+		} else {
+			m.add(p)
+		}
 		remaining.Dec()
 		count, due := done.Add(1), int64(time.Since(began)/progressInterval)
 		if reports.Swap(due) < due {
@@ -280,4 +298,5 @@ func (s *survey) openLogs(ctx context.Context, kept []*found) error {
 		}
 		return nil
 	})
+	return slices.DeleteFunc(unwanted, func(p *partition) bool { return p == nil }), err
 }

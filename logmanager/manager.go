@@ -53,6 +53,8 @@ type Manager struct {
 
 	failedDirs atomic.Int64
 	failed     chan struct{}
+	recovered  atomic.Bool
+	changes    atomic.Uint64
 
 	repairDue, moveDue, retentionDue, cleaned task.Signal
 	// sweeps counts the runs of the sweep job, which alone uses it.
@@ -126,7 +128,12 @@ func (m *Manager) directory(path string) *directory {
 	return nil
 }
 
-// ClusterID returns the id that the directories share. The first start makes it up.
+// Changes counts the times that Log has come to answer differently by itself: after a move, or because a
+// directory has failed.
+func (m *Manager) Changes() uint64 { return m.changes.Load() }
+
+// ClusterID returns the id that the directories share. The first start makes it up, unless
+// Options.AwaitClusterID leaves it empty.
 func (m *Manager) ClusterID() string { return m.clusterID }
 
 // NodeID returns the id of the broker that the directories belong to.
@@ -146,6 +153,17 @@ func (m *Manager) Log(id Partition) (*log.Log, error) {
 	}
 	return p.log, nil
 }
+
+// Has reports whether a directory, online or not, has a partition of the topic with that id.
+func (m *Manager) Has(id Partition, topicID [16]byte) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	p := m.partitions[id]
+	return p != nil && p.log.TopicID() == topicID
+}
+
+// Recovered reports whether Load found a directory that had not been stopped cleanly.
+func (m *Manager) Recovered() bool { return m.recovered.Load() }
 
 // StartCommits has every directory begin, in the background, to commit what has been appended. A caller
 // about to call Commit on logs of several directories then waits for the slowest, not for each in turn.

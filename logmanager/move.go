@@ -191,7 +191,7 @@ func (m *Manager) finishMove(p *partition) error {
 // reopen gives a partition whose log is closed a log in d, or else takes d offline.
 func (m *Manager) reopen(p *partition, d *directory) error {
 	offsets, options := p.log.Offsets(), d.logOptions(p.log.TopicID(), p.log.Config())
-	options.CleanShutdown, options.RecoveryPoint = true, offsets.End
+	options.CleanShutdown, options.RecoveryPoint, options.HighWatermark = true, offsets.End, offsets.HighWatermark
 	options.StartOffset, options.FirstDirtyOffset = offsets.Kept(), p.log.FirstDirtyOffset()
 	l, err := p.log, d.volume.Err()
 	if err == nil {
@@ -202,6 +202,7 @@ func (m *Manager) reopen(p *partition, d *directory) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.dir, p.log = d, l
+	m.changes.Add(1)
 	return err
 }
 

@@ -5,84 +5,60 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/log"
 )
 
 // A shelved partition is a deleted one that can be brought back. Its directory needs nothing from the
-// journal, and has a -delete name that holds the topic's id. The caller's commit is the moment at which a
-// partition goes or comes back. A crash on either side of it leaves the directory under its live name,
-// and the catalog then says which it is.
+// journal, and has a -delete name that holds the topic's id. The caller's durable record comes first, in
+// both directions. If a crash follows it, Load shelves what should be, and leaves the rest for Unshelve.
 
-var (
-	// ErrNotShelved says that no online directory has a shelved partition.
-	ErrNotShelved = errors.New("no online log directory has kept it")
-	// ErrInDoubt marks the error of a commit that may have happened after all. The logs then stay closed
-	// under their live names, which suits either outcome, until the next Load.
-	ErrInDoubt = errors.New("the outcome is not known until the next start")
-)
+// ErrNotShelved says that no online directory has a shelved partition.
+var ErrNotShelved = errors.New("no online log directory has kept it")
 
-// Shelve is Delete, except that the directories stay until Unshelve or DropShelved. It closes the logs
-// and then calls commit, which must durably make the catalog answer Shelve for them. If that fails or is
-// not reached, the partitions are opened again.
-func (m *Manager) Shelve(ids []Partition, commit func() error) error {
+// Shelve is Delete, except that the directories stay until Unshelve or DropShelved. The catalog must
+// answer Shelve for them already, durably. One that cannot be closed takes its log directory offline.
+func (m *Manager) Shelve(ids ...Partition) error {
 	m.changing.Lock()
 	defer m.changing.Unlock()
 	if m.phase != loaded {
 		return errNotLoaded
 	}
-	partitions := make([]*partition, len(ids))
-	for i, id := range ids {
-		if partitions[i] = m.partitions[id]; partitions[i] == nil {
-			return ErrUnknownPartition
+	var partitions []*partition
+	var err error
+	for _, id := range ids {
+		if p := m.partitions[id]; p != nil {
+			m.drop(id)
+			partitions, err = append(partitions, p), cmp.Or(err, m.cancelMove(p))
 		}
 	}
-	errs := make([]error, len(ids))
-	_ = m.tasks.Each(len(ids), syncWorkers, func(i int) error {
-		errs[i] = partitions[i].log.Shelve()
+	return cmp.Or(m.putAway(partitions), err)
+}
+
+// putAway closes the logs of partitions that are not in the map, and frees their names.
+func (m *Manager) putAway(partitions []*partition) error {
+	errs := make([]error, len(partitions))
+	_ = m.tasks.Each(len(partitions), syncWorkers, func(i int) error {
+		p := partitions[i]
+		if errs[i] = p.log.Shelve(); errs[i] == nil {
+			errs[i] = p.dir.volume.Rename(p.dir.file(p.id.String()), p.dir.file(layout.ShelvedDirName(p.id, p.log.TopicID())))
+		}
 		return nil
 	})
-	for _, p := range partitions {
-		errs = append(errs, m.cancelMove(p))
-		m.setMove(p, p.dir)
-	}
-	err := cmp.Or(errs...)
-	if err == nil {
-		err = commit()
-	}
-	if errors.Is(err, ErrInDoubt) {
-		return m.leaveInDoubt(partitions, err)
-	} else if err != nil {
-		for _, p := range partitions {
-			_ = m.reopen(p, p.dir) // A failure takes the directory offline, which is logged.
-		}
-		return err
-	}
-	return m.putAway(partitions)
-}
-
-func (m *Manager) leaveInDoubt(partitions []*partition, err error) error {
-	for _, p := range partitions {
-		m.drop(p.id)
-	}
-	return err
-}
-
-// putAway drops partitions whose logs are shelved, and frees their names.
-func (m *Manager) putAway(partitions []*partition) (err error) {
-	touched := map[*directory]bool{}
-	for _, p := range partitions {
-		m.drop(p.id)
-		touched[p.dir] = true
-		err = cmp.Or(err, p.dir.volume.Rename(p.dir.file(p.id.String()), p.dir.file(layout.ShelvedDirName(p.id, p.log.TopicID()))))
-	}
 	for _, d := range m.dirs {
-		if touched[d] {
-			err = cmp.Or(err, d.forget(nil))
+		if slices.ContainsFunc(partitions, func(p *partition) bool { return p.dir == d }) {
+			errs = append(errs, d.forget(nil))
 		}
 	}
-	return err
+	return cmp.Or(errs...)
+}
+
+// IsShelved reports whether an online directory has a shelved partition.
+func (m *Manager) IsShelved(id Partition, topicID [16]byte) bool {
+	_, err := m.shelvedIn(id, topicID)
+	return err == nil
 }
 
 // shelvedIn returns the online directory that has a shelved partition.
@@ -98,48 +74,30 @@ func (m *Manager) shelvedIn(id Partition, topicID [16]byte) (*directory, error) 
 	return nil, fmt.Errorf("partition %s: %w", id, ErrNotShelved)
 }
 
-// Unshelve opens shelved partitions and then calls commit, which must durably make the catalog answer
-// Keep for them. If that fails or is not reached, they are shelved again.
-func (m *Manager) Unshelve(specs []Spec, commit func() error) (err error) {
+// Unshelve opens shelved partitions. The catalog must answer Keep for them already, durably. After an
+// error, some may be open.
+func (m *Manager) Unshelve(specs ...Spec) error {
 	m.changing.Lock()
 	defer m.changing.Unlock()
 	if m.phase != loaded {
 		return errNotLoaded
 	}
-	dirs := make([]*directory, len(specs))
-	for i, spec := range specs {
+	for _, spec := range specs {
 		if m.partitions[spec.Partition] != nil {
 			return fmt.Errorf("partition %s exists; delete it first", spec.Partition)
 		}
-		if dirs[i], err = m.shelvedIn(spec.Partition, spec.TopicID); err != nil {
+	}
+	return m.tasks.Each(len(specs), syncWorkers, func(i int) error {
+		d, err := m.shelvedIn(specs[i].Partition, specs[i].TopicID)
+		if err != nil {
 			return err
 		}
-	}
-	opened := make([]*partition, len(specs))
-	err = m.tasks.Each(len(specs), syncWorkers, func(i int) (err error) {
-		opened[i], err = dirs[i].unshelve(specs[i])
+		p, err := d.unshelve(specs[i])
+		if err == nil {
+			m.add(p)
+		}
 		return err
 	})
-	var partitions []*partition
-	for _, p := range opened {
-		if p != nil {
-			m.add(p)
-			partitions = append(partitions, p)
-		}
-	}
-	if err == nil {
-		err = commit()
-	}
-	if err != nil {
-		for _, p := range partitions {
-			_ = p.log.Shelve() // A failure takes the directory offline, which is logged.
-		}
-		if errors.Is(err, ErrInDoubt) {
-			return m.leaveInDoubt(partitions, err)
-		}
-		_ = m.putAway(partitions) // So does one here, or else the next start finishes it.
-	}
-	return err
 }
 
 func (d *directory) unshelve(spec Spec) (*partition, error) {

@@ -29,14 +29,14 @@ const (
 	Discard
 	// Stray renames its directory to -stray, which is never served and never deleted.
 	Stray
-	// Shelve keeps its directory for Unshelve. Say so only of a partition whose deletion Shelve has committed.
+	// Shelve keeps its directory for Unshelve. Say so, with its config, of a deleted partition that may be wanted back.
 	Shelve
 )
 
 // Catalog tells Load about a partition that it has found, with the config for one to keep. The topic's
 // name is empty for a partition that only the journal knows. An error stops the load before it has
 // changed anything. A -delete directory is asked about too: if its partition is one to keep but is
-// nowhere else, it is kept as a stray.
+// nowhere else, it stays shelved if it was, and otherwise is kept as a stray.
 type Catalog func(id Partition, topicID [16]byte) (Fate, log.Config, error)
 
 // survey is what a directory holds at the start. Making one changes nothing.
@@ -180,7 +180,7 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		settled[f.key()], f.fate = true, Discard
 		switch fate, _, err := catalog(f.id, f.topicID); {
 		case err != nil || f.topicID == [16]byte{}:
-		case fate == Keep: // Only a move, never a deletion, leaves a -delete directory of a topic that is still wanted.
+		case fate == Keep: // It has been moved, or undeleted.
 			f.fate = Keep
 		case fate == Shelve && f.name == layout.ShelvedDirName(f.id, f.topicID):
 			f.fate = Shelve
@@ -244,6 +244,13 @@ func reconcile(surveys []*survey, allOnline bool) (moves []resume, _ error) {
 		}
 	}
 	for _, s := range surveys {
+		for _, f := range s.deleted {
+			if f.fate == Keep && live[f.id] == nil && f.name == layout.ShelvedDirName(f.id, f.topicID) {
+				f.fate, live[f.id] = Shelve, f // It has been undeleted, and waits for Unshelve.
+			}
+		}
+	}
+	for _, s := range surveys {
 		s.spareOriginals(live, allOnline)
 	}
 	return moves, nil
@@ -266,3 +273,16 @@ func (s *survey) spareOriginals(live map[Partition]*found, allOnline bool) {
 
 // leave is the fate of a directory that nothing is done with.
 const leave Fate = -1
+
+// AnyPartition looks for a partition's directory, and can be called before Load.
+func (m *Manager) AnyPartition() (_ Partition, found bool) {
+	for _, d := range m.dirs {
+		entries, _ := d.volume.List(d.path) // Load reports a directory that cannot be read.
+		for _, entry := range entries {
+			if id, role, ok := layout.ParseDirName(entry.Name); ok && entry.IsDir && role == layout.Live && !layout.IsForeignDir(entry.Name) {
+				return id, true
+			}
+		}
+	}
+	return Partition{}, false
+}

@@ -21,6 +21,8 @@ import (
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/quorum"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/retention"
 	"github.com/cordwood/cordwood/internal/txn"
@@ -45,6 +47,10 @@ type Options struct {
 
 // Handler is the wire.Handler of a broker. It starts no goroutines and needs no closing.
 type Handler struct {
+	// image is the metadata that sign-ins and rights go by.
+	image func() *metadata.Image
+	// A controller listener has quorum, and any other has the four that follow.
+	quorum       *quorum.Node
 	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
@@ -74,6 +80,12 @@ type route struct {
 
 // New returns a handler for wire.Serve.
 func New(options Options) *Handler {
+	h := newHandler(options, table(), ownTable())
+	h.image = options.Replicas.Image
+	return h
+}
+
+func newHandler(options Options, rows []row, own []route) *Handler {
 	h := &Handler{
 		replicas:     options.Replicas,
 		groups:       options.Groups,
@@ -90,10 +102,10 @@ func New(options Options) *Handler {
 		warnings:     rate.NewLimiter(rate.Every(10*time.Second), 5),
 	}
 	h.sessions = &sessionCache{slots: h.settings.FetchSessionSlots, gauge: h.metrics.fetchSessions, sessions: map[int32]*fetchSession{}, tenants: map[tenantKey]*tenant{}}
-	for _, row := range table() {
+	for _, row := range rows {
 		h.routes[row.key] = h.measured(route{row: row, name: row.name(), firstFlexible: row.firstFlexible()})
 	}
-	for _, r := range ownTable() {
+	for _, r := range own {
 		h.ownRoutes[r.key.Int16()-extension.FirstKey] = h.measured(r)
 	}
 	return h
@@ -169,24 +181,3 @@ func (c call) flexible() bool { return c.version >= c.route.firstFlexible }
 
 // done records that the answer is ready to be sent.
 func (c call) done() { c.route.duration.Observe(time.Since(c.began).Seconds()) }
-
-// endpoint returns the address at which this client should reach the broker.
-func (c call) endpoint() config.Endpoint {
-	var advertised config.Endpoint
-	for _, listener := range c.settings.Listeners {
-		if listener.Name == c.client.Listener {
-			advertised = listener.Advertised
-		}
-	}
-	return config.Endpoint{
-		Host: cmp.Or(advertised.Host, c.client.Local.Addr().String()),
-		Port: cmp.Or(advertised.Port, int32(c.client.Local.Port())),
-	}
-}
-
-func (c call) rack() *string {
-	if c.settings.Rack == "" {
-		return nil
-	}
-	return &c.settings.Rack
-}

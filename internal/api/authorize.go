@@ -42,14 +42,14 @@ func (c call) who() acl.Caller {
 
 // may checks a right that the request needs, and audits a refusal.
 func (c call) may(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
-	return c.authorizer == nil || c.authorizer.Check(c.replicas.Image(), c.who(), c.route.name, acl.Action{Operation: op, Type: kind, Name: name})
+	return c.authorizer == nil || c.authorizer.Check(c.image(), c.who(), c.route.name, acl.Action{Operation: op, Type: kind, Name: name})
 }
 
 func (c call) mayOnCluster(op kmsg.ACLOperation) bool { return c.may(op, onCluster, acl.Cluster) }
 
 // holds is may without the audit, for a right that only filters an answer or that another can stand in for.
 func (c call) holds(op kmsg.ACLOperation, kind kmsg.ACLResourceType, name string) bool {
-	return c.authorizer == nil || c.authorizer.Allows(c.replicas.Image(), c.who(), acl.Action{Operation: op, Type: kind, Name: name})
+	return c.authorizer == nil || c.authorizer.Allows(c.image(), c.who(), acl.Action{Operation: op, Type: kind, Name: name})
 }
 
 func (c call) holdsOnCluster(op kmsg.ACLOperation) bool { return c.holds(op, onCluster, acl.Cluster) }
@@ -92,7 +92,7 @@ func (c call) needOnTopicID(op kmsg.ACLOperation, id metadata.TopicID) error {
 	if c.authorizer == nil {
 		return nil
 	}
-	topic, exists := c.replicas.Image().TopicByID(id)
+	topic, exists := c.image().TopicByID(id)
 	if !exists {
 		return kerr.UnknownTopicID
 	}
@@ -130,7 +130,7 @@ func (c call) discreet(err error) error {
 
 // operations returns the bit field of all that the caller may do to a resource.
 func (c call) operations(kind kmsg.ACLResourceType, name string) int32 {
-	return c.authorizer.Operations(c.replicas.Image(), c.who(), kind, name)
+	return c.authorizer.Operations(c.image(), c.who(), kind, name)
 }
 
 // clusterOperations shows none to a caller that may not describe the cluster.

@@ -1,5 +1,5 @@
-// DescribeCluster, versions 0 to 2. Version 1 can ask for controllers, which no listener here
-// stands for.
+// DescribeCluster, versions 0 to 2. Version 1 can ask for controllers, which only
+// other nodes can talk to, and 2 for fenced brokers.
 
 package api
 
@@ -25,10 +25,10 @@ func (c call) describeCluster(request *kmsg.DescribeClusterRequest) *kmsg.Descri
 		response.ErrorCode, response.ErrorMessage = c.failure(fmt.Errorf("%w: this is a broker's endpoint", code))
 		return response
 	}
-	endpoint := c.endpoint()
-	response.ClusterID, response.ControllerID = c.replicas.ClusterID(), c.replicas.NodeID()
-	response.Brokers = []kmsg.DescribeClusterResponseBroker{
-		{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port, Rack: c.rack()},
+	brokers := c.brokers(c.replicas.Image(), request.IncludeFencedBrokers)
+	response.ClusterID, response.ControllerID = c.replicas.ClusterID(), c.controllerID(brokers)
+	for _, b := range brokers {
+		response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: b.id, Host: b.Host, Port: b.Port, Rack: b.rack, IsFenced: b.fenced})
 	}
 	if request.IncludeClusterAuthorizedOperations {
 		response.ClusterAuthorizedOperations = c.clusterOperations()

@@ -50,7 +50,7 @@ func (c call) leaderless(image *metadata.Image) (topics []kmsg.ElectLeadersReque
 	for topic := range image.Topics() {
 		entry := kmsg.ElectLeadersRequestTopic{Topic: topic.Name}
 		for status := range c.replicas.Statuses(image, topic, 0) {
-			if status.Leader == replica.NoLeader {
+			if status.Leader == metadata.NoLeader {
 				entry.Partitions = append(entry.Partitions, status.Index)
 			}
 		}

@@ -40,26 +40,30 @@ func (c call) findCoordinator(request *kmsg.FindCoordinatorRequest) *kmsg.FindCo
 }
 
 func (c call) coordinatorOf(keyType int8, key string) kmsg.FindCoordinatorResponseCoordinator {
+	var node int32
 	var err error
 	switch keyType {
 	case groupCoordinator:
 		if err = c.need(opDescribe, onGroup, key); err == nil {
-			_, err = c.groups.Partition(key)
+			node, err = c.groups.Find(key)
 		}
 	case transactionCoordinator:
 		if err = c.need(opDescribe, onTransactionalID, key); err == nil {
-			_, err = c.transactions.Partition(key)
+			node, err = c.transactions.Find(key)
 		}
 	case shareCoordinator:
 		err = errNoShareGroups
 	default:
 		err = errUnknownKeyType
 	}
+	broker, listens := c.broker(c.replicas.Image(), node)
+	if err == nil && !listens {
+		err = fmt.Errorf("%w: broker %d has no listener %s", kerr.CoordinatorNotAvailable, node, c.client.Listener)
+	}
 	if err != nil {
 		found := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}
 		found.ErrorCode, found.ErrorMessage = c.failure(err)
 		return found
 	}
-	endpoint := c.endpoint()
-	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port}
+	return kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: node, Host: broker.Host, Port: broker.Port}
 }

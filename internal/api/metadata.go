@@ -17,24 +17,24 @@ import (
 )
 
 func (c call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
-	endpoint := c.endpoint()
 	response := kmsg.NewPtrMetadataResponse()
-	response.Brokers = []kmsg.MetadataResponseBroker{
-		{NodeID: c.replicas.NodeID(), Host: endpoint.Host, Port: endpoint.Port, Rack: c.rack()},
+	image := c.replicas.Image()
+	brokers := c.brokers(image, false)
+	for _, b := range brokers {
+		response.Brokers = append(response.Brokers, kmsg.MetadataResponseBroker{NodeID: b.id, Host: b.Host, Port: b.Port, Rack: b.rack})
 	}
-	response.ClusterID, response.ControllerID = new(c.replicas.ClusterID()), c.replicas.NodeID()
+	response.ClusterID, response.ControllerID = new(c.replicas.ClusterID()), c.controllerID(brokers)
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = c.clusterOperations()
 	}
 	if request.Topics == nil || c.version == 0 && len(request.Topics) == 0 {
-		image := c.replicas.Image()
 		for topic := range image.Topics() {
 			if c.holds(opDescribe, onTopic, topic.Name) {
 				response.Topics = append(response.Topics, c.topicMetadata(image, topic))
 			}
 		}
 	} else {
-		response.Topics = c.chosenTopics(request)
+		response.Topics = c.chosenTopics(image, request)
 	}
 	for i, topic := range response.Topics {
 		if request.IncludeTopicAuthorizedOperations && topic.Topic != nil && topic.ErrorCode != kerr.TopicAuthorizationFailed.Code {
@@ -44,7 +44,7 @@ func (c call) metadata(request *kmsg.MetadataRequest) *kmsg.MetadataResponse {
 	return response
 }
 
-func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.MetadataResponseTopic) {
+func (c call) chosenTopics(image *metadata.Image, request *kmsg.MetadataRequest) (answers []kmsg.MetadataResponseTopic) {
 	refs := make([]replica.TopicRef, len(request.Topics))
 	for i, asked := range request.Topics {
 		if refs[i].ID = asked.TopicID; asked.TopicID == [16]byte{} && asked.Topic != nil {
@@ -52,7 +52,6 @@ func (c call) chosenTopics(request *kmsg.MetadataRequest) (answers []kmsg.Metada
 		}
 	}
 	refs, _ = distinct(refs, func(ref replica.TopicRef) replica.TopicRef { return ref })
-	image := c.replicas.Image()
 	var refusals map[string]error
 	if c.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || c.version < 4) {
 		refusals = c.createMissing(image, refs)
@@ -122,8 +121,12 @@ func (c call) topicMetadata(image *metadata.Image, topic metadata.Topic) kmsg.Me
 			Partition: status.Index, Leader: status.Leader, LeaderEpoch: status.LeaderEpoch,
 			Replicas: status.Replicas, ISR: status.ISR, OfflineReplicas: status.Offline,
 		}
-		if status.Leader == replica.NoLeader {
+		if status.Leader == metadata.NoLeader {
 			partition.ErrorCode = c.code(kerr.LeaderNotAvailable)
+		} else if len(image.Brokers()) > 1 {
+			if _, listens := c.broker(image, status.Leader); !listens {
+				partition.Leader, partition.ErrorCode = metadata.NoLeader, c.code(kerr.ListenerNotFound)
+			}
 		}
 		answer.Partitions = append(answer.Partitions, partition)
 	}

@@ -24,7 +24,7 @@ func (c call) mirrorAppend(ctx context.Context, request extension.MirrorAppendRe
 		if errs[i] = c.needOnTopicID(opWrite, metadata.TopicID(partition.TopicID)); errs[i] != nil {
 			continue
 		}
-		if writes[i], errs[i] = c.replicas.AppendMirrored(partition); errs[i] == nil {
+		if writes[i], errs[i] = c.replicas.AppendMirrored(ctx, partition); errs[i] == nil {
 			c.countMirrored(partition)
 		}
 	}

@@ -1,8 +1,8 @@
 // Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, 12 adds partitions
 // to their transaction (KIP-890), and 13 names topics by id.
 //
-// Unlike in Kafka, acks=1 waits for the high watermark just as acks=all does, so for the disk unless
-// the topic has durability=page-cache.
+// Unlike in Kafka, acks=1 waits for the high watermark just as acks=all does, so for the disks of
+// all replicas that are in sync, unless the topic has durability=page-cache.
 
 package api
 
@@ -219,7 +219,7 @@ func (p *production) admit(topic *replica.Topic, produced *producedBatch) (repli
 	case topic.IsMirror():
 		err = replica.ErrMirror
 	}
-	return partition, err
+	return partition.WithAcks(p.acks), err
 }
 
 // encodeExplanation writes the records at fault and the error's message.

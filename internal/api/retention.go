@@ -74,11 +74,11 @@ func (c call) listDeleted(context.Context, struct{}) (extension.ListDeletedRespo
 	return extension.ListDeletedResponse{Topics: topics}, nil
 }
 
-func (c call) undelete(ctx context.Context, request extension.DeletedTopicRequest) (extension.UndeleteResponse, error) {
+func (c call) undelete(_ context.Context, request extension.DeletedTopicRequest) (extension.UndeleteResponse, error) {
 	if err := c.needOnDeleted(request.ID, c.needToCreate); err != nil {
 		return extension.UndeleteResponse{}, err
 	}
-	aborted, err := c.replicas.Undelete(ctx, metadata.TopicID(request.ID))
+	aborted, err := c.replicas.Undelete(metadata.TopicID(request.ID))
 	return extension.UndeleteResponse{Aborted: aborted}, c.discreet(err)
 }
 

@@ -33,6 +33,9 @@ func ownTable() []route {
 		// Replay has the keys from 20040.
 		withinQuota(metadata.ProducerByteRate, own(extension.MirrorAppend, anyBytes, call.mirrorAppend)),
 		own(extension.MirrorPromote, listBytes, call.mirrorPromote),
+
+		// Clusters have the keys from 20060. The first two are in controllerTable.
+		replicateRoute(),
 	}
 }
 

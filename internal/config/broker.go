@@ -41,6 +41,8 @@ type Broker struct {
 	NumPartitions            int32
 	DefaultReplicationFactor int16
 
+	Cluster Cluster
+
 	OffsetsTopic, TransactionsTopic InternalTopic
 	Groups                          Groups
 	Transactions                    Transactions
@@ -110,6 +112,7 @@ func Load(sources Sources) (*Broker, error) {
 	if err := b.resolveListeners(sources.Listen, inputs); err != nil {
 		return nil, err
 	}
+	b.Storage.AwaitClusterID = !b.Cluster.IsLone()
 	if _, err := (Layers{Static: b}).logConfig(nil); err != nil {
 		return nil, err
 	}

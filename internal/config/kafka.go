@@ -20,12 +20,8 @@ func isKafkaKey(name string) bool {
 		slices.ContainsFunc(kafkaKeyPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 }
 
-const noCluster = "Cordwood runs as a lone broker and cannot join a cluster"
-
 var (
-	oneCopy   = intFrom(1).only("1", noReplicas)
-	noPlugin  = anyText.only("", "Java plug-ins cannot be loaded, so the rules that it enforces would not hold")
-	oneMember = anyList.where("at most one node", func(v value) bool { return len(v.list) <= 1 }).because(noCluster)
+	noPlugin = anyText.only("", "Java plug-ins cannot be loaded, so the rules that it enforces would not hold")
 )
 
 // safeguards are the keys that have no effect here and can ask for security or for the safety of
@@ -35,15 +31,6 @@ var safeguards = []setting{
 	{name: "create.topic.policy.class.name", kind: noPlugin},
 	{name: "client.quota.callback.class", kind: noPlugin},
 	{name: "alter.config.policy.class.name", kind: noPlugin},
-	{name: "offsets.topic.replication.factor", kind: oneCopy},
-	{name: "transaction.state.log.replication.factor", kind: oneCopy},
-	{name: "transaction.state.log.min.isr", kind: oneCopy},
-	{name: "share.coordinator.state.topic.replication.factor", kind: oneCopy},
-	{name: "share.coordinator.state.topic.min.isr", kind: oneCopy},
-	{name: "controller.quorum.voters", kind: oneMember},
-	{name: "controller.quorum.bootstrap.servers", kind: oneMember},
-	{name: "process.roles", kind: listOf("broker", "controller").
-		where("broker,controller", func(v value) bool { return len(v.list) != 1 }).because(noCluster)},
 	{name: "remote.log.storage.system.enable", kind: boolean.only("false", noTieredData)},
 }
 

@@ -47,6 +47,9 @@ func (l Layers) logConfig(topic map[string]string) (log.Config, error) {
 			row.toLog(&config, v)
 		}
 	}
+	if config.MinInSync > 1 && l.Static.Cluster.IsLone() {
+		return log.Config{}, fmt.Errorf("min.insync.replicas cannot be %d, because %s", config.MinInSync, noReplicas)
+	}
 	if config.MinCompactionLag > config.MaxCompactionLag {
 		return log.Config{}, fmt.Errorf("min.compaction.lag.ms (%d) must not exceed max.compaction.lag.ms (%d)",
 			config.MinCompactionLag.Milliseconds(), config.MaxCompactionLag.Milliseconds())

@@ -59,7 +59,11 @@ func splitListenerKey(name string, table []setting) (owner string, _ *setting) {
 func (b *Broker) viewOf(owner string) (listenerView, bool) {
 	loose := strings.NewReplacer("_", ".", "-", ".")
 	var match listenerView
-	for _, listener := range b.Listeners {
+	listeners := b.Listeners
+	if !b.Cluster.IsLone() { // A node that has not opened it is still its client.
+		listeners = append(slices.Clip(listeners), Listener{Name: b.Cluster.Controllers.Listener})
+	}
+	for _, listener := range listeners {
 		for _, mechanism := range []string{"", Plain, ScramSHA256, ScramSHA512, OAuthBearer} {
 			view := listenerView{b, listener.Name, mechanism}
 			given := listenerPrefix + strings.ToLower(owner) + "."

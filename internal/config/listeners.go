@@ -23,9 +23,11 @@ type Endpoint struct {
 // String returns the endpoint as package net takes it.
 func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
 
-// Listener is a port for clients.
+// Listener is a port to open.
 type Listener struct {
 	Name string
+	// Controller says that it is for the quorum's traffic, and not for clients. It then comes last.
+	Controller bool
 	// Bind has an empty host for every interface, and port 0 for any free one.
 	Bind Endpoint
 	// Advertised is what clients are told. Its empty host and port 0 stand for those that each client
@@ -36,6 +38,10 @@ type Listener struct {
 
 // resolveListeners fills in Listeners and HTTP, and accepts the inputs that belong to single listeners.
 func (b *Broker) resolveListeners(listen string, inputs map[string]input) (err error) {
+	controller, err := b.resolveRoles(listen != "")
+	if err != nil {
+		return err
+	}
 	if listen != "" {
 		if err := b.moveListeners(listen); err != nil {
 			return err
@@ -43,6 +49,9 @@ func (b *Broker) resolveListeners(listen string, inputs map[string]input) (err e
 	}
 	if b.Listeners, err = b.addresses(); err != nil {
 		return err
+	}
+	if controller != nil {
+		b.Listeners = append(b.Listeners, *controller)
 	}
 	for _, name := range slices.Sorted(maps.Keys(inputs)) {
 		if !strings.HasPrefix(name, listenerPrefix) {
@@ -57,8 +66,10 @@ func (b *Broker) resolveListeners(listen string, inputs map[string]input) (err e
 			return err
 		}
 	}
-	b.HTTP, err = b.resolveHTTP()
-	return err
+	if b.HTTP, err = b.resolveHTTP(); err != nil {
+		return err
+	}
+	return b.resolvePeers()
 }
 
 // moveListeners replaces the listeners with one at address. A sole listener keeps its name, and so its settings.
@@ -84,13 +95,16 @@ func (b *Broker) moveListeners(address string) error {
 	return nil
 }
 
-// addresses returns the listeners to open, which are all but the controller's, without their security.
+// addresses returns the listeners for clients, without their security.
 func (b *Broker) addresses() ([]Listener, error) {
 	listeners, err := b.clientEndpoints("listeners")
 	if err != nil {
 		return nil, err
 	}
-	if len(listeners) == 0 {
+	if !b.Cluster.IsBroker && len(listeners) > 0 {
+		return nil, fmt.Errorf("process.roles is only controller, so take %s out of listeners", listeners[0].Name)
+	}
+	if len(listeners) == 0 && b.Cluster.IsBroker {
 		return nil, errors.New("listeners has only controller listeners: add one for clients, such as PLAINTEXT://:9092")
 	}
 	advertised, err := b.clientEndpoints("advertised.listeners")
@@ -166,6 +180,8 @@ func (b *Broker) protocol(listener string) (string, error) {
 	switch mapped = slices.Compact(mapped); {
 	case len(mapped) == 0 && slices.Contains(known, listener):
 		return listener, nil
+	case len(mapped) == 0 && listener == b.Cluster.Controllers.Listener && b.given["listener.security.protocol.map"] == "":
+		return plaintext, nil
 	case len(mapped) == 0:
 		return "", fmt.Errorf("listener %s has no protocol: add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
 			"with SSL, SASL_PLAINTEXT or SASL_SSL in place of PLAINTEXT to protect it, or name it in controller.listener.names", listener)

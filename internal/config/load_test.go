@@ -79,12 +79,12 @@ func TestVariablesAreReadAsKafkasImageReadsThem(t *testing.T) {
 
 func TestKafkasOwnFileWorksUnchanged(t *testing.T) {
 	b := load(t, Sources{File: "testdata/server.properties"})
-	address := Endpoint{"127.0.0.1", 9092}
-	if !slices.Equal(b.Listeners, []Listener{{Name: "PLAINTEXT", Bind: address, Advertised: address}}) || b.NodeID != 1 ||
+	address, controller := Endpoint{"127.0.0.1", 9092}, Listener{Name: "CONTROLLER", Controller: true, Bind: Endpoint{"127.0.0.1", 9093}}
+	if !slices.Equal(b.Listeners, []Listener{{Name: "PLAINTEXT", Bind: address, Advertised: address}, controller}) || b.NodeID != 1 ||
 		!slices.Equal(b.Storage.Dirs, []string{"/var/lib/kafka"}) {
 		t.Errorf("got %+v", b)
 	}
-	if got := warnings(b); strings.Count(got, "\n") != 1 || !strings.Contains(got, "controller.quorum.voters, ") {
+	if got := warnings(b); strings.Count(got, "\n") != 1 || !strings.Contains(got, "share.coordinator.state.topic.min.isr, ") {
 		t.Errorf("want one warning that lists the ignored keys, got %s", got)
 	}
 }
@@ -154,8 +154,10 @@ func TestBadSettingsStopTheStartWithOneLine(t *testing.T) {
 		{"min.insync.replicas=2", "one copy"},
 		{"default.replication.factor=3", "one copy"},
 		{"offsets.topic.replication.factor=3", "one copy"},
-		{"controller.quorum.voters=1@a:1,2@b:1,3@c:1", "cannot join a cluster"},
-		{"process.roles=broker", "cannot join a cluster"},
+		{"controller.quorum.voters=1@a:1,2@b:1,3@c:1", "needs a node.id"},
+		{"controller.quorum.voters=a:1", "write ID@HOST:PORT"},
+		{"controller.quorum.voters=1@a:1,1@b:1", "twice"},
+		{"process.roles=broker", "set controller.quorum.voters"},
 		{"remote.log.storage.system.enable=true", "no tiered storage"},
 	}
 	for _, test := range tests {

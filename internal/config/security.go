@@ -218,7 +218,7 @@ func (v listenerView) tokens() (*Tokens, error) {
 }
 
 func (b *Broker) resolveHTTP() (http HTTP, err error) {
-	chosen := max(0, slices.IndexFunc(b.Listeners, func(l Listener) bool { return l.RequiresSignIn() }))
+	chosen := max(0, slices.IndexFunc(b.Listeners, func(l Listener) bool { return l.RequiresSignIn() && !l.Controller }))
 	if name, _ := b.value("http.listener.name"); name.text != "" {
 		if chosen = slices.IndexFunc(b.Listeners, func(l Listener) bool { return strings.EqualFold(l.Name, name.text) }); chosen < 0 {
 			return http, fmt.Errorf("http.listener.name is %s, which is not a listener for clients", quote(name.text))

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -14,6 +15,7 @@ var brokerTable = slices.Concat(
 	listenerTable,
 	signInTable,
 	limitTable,
+	clusterTable,
 	internalTopicTable,
 	groupTable,
 	consumerGroupTable,
@@ -52,10 +54,6 @@ var serverTable = []setting{
 		doc:      "The protocol of each listener, as NAME:PROTOCOL. The protocols are PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL.",
 	},
 	{
-		name: "controller.listener.names", kind: anyList,
-		doc: "The listeners for traffic between controllers. A lone broker does not open them.",
-	},
-	{
 		name: "fetch.max.bytes", kind: intFrom(1024), fallback: "57671680",
 		doc:      "The most bytes in one Fetch reply, unless its first batch is larger.",
 		toBroker: func(b *Broker, v value) { b.FetchMaxBytes = int32(v.integer) },
@@ -86,7 +84,7 @@ var serverTable = []setting{
 		toBroker: func(b *Broker, v value) { b.NumPartitions = int32(v.integer) },
 	},
 	{
-		name: "default.replication.factor", kind: intFrom(1).only("1", noReplicas), fallback: "1",
+		name: "default.replication.factor", kind: intBetween(1, math.MaxInt16), fallback: "1",
 		doc:      "The replication factor of a topic that is created without one.",
 		toBroker: func(b *Broker, v value) { b.DefaultReplicationFactor = int16(v.integer) },
 	},

@@ -35,6 +35,10 @@ var listenerTable = []setting{
 		name: "ssl.principal.mapping.rules", kind: anyText, fallback: "DEFAULT",
 		doc: "Rules that make a user's name of a certificate's subject, each DEFAULT or RULE:PATTERN/REPLACEMENT/ with an optional L or U.",
 	},
+	{
+		name: "ssl.endpoint.identification.algorithm", kind: anyText, fallback: "https",
+		doc: "If it is empty, the certificates of other nodes need not be for their host names.",
+	},
 	{name: "ssl.enabled.protocols", kind: anyList, fallback: "TLSv1.2,TLSv1.3", doc: "The versions of TLS. Those before 1.2 are never used."},
 	{name: "ssl.cipher.suites", kind: anyList, doc: "The cipher suites to allow, by their standard names. By default, Go's."},
 	{
@@ -46,6 +50,7 @@ var listenerTable = []setting{
 		name: "connections.max.reauth.ms", kind: longFrom(0), fallback: "0",
 		doc: "The time after which a SASL client must sign in again; 0 for only when its token expires.",
 	},
+	{name: "sasl.oauthbearer.token.endpoint.url", kind: anyText, doc: "Where a node gets the token with which it signs in to others."},
 	{name: "sasl.oauthbearer.jwks.endpoint.url", kind: anyText, doc: "The https:, http: or file: URL of the keys that sign tokens."},
 	{name: "sasl.oauthbearer.jwks.endpoint.refresh.ms", kind: longFrom(1), fallback: "3600000", doc: "How often those keys are read again."},
 	{

@@ -49,13 +49,23 @@ var samples = []string{
 // TestEveryAcceptedValueHasAnEffect keeps out settings that are taken and then do nothing.
 func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 	exempt := map[string]string{
-		"unclean.leader.election.enable": "a sole replica satisfies both values",
 		"controller.listener.names":      "it matters only with a listener of that name",
 		"mirror.source":                  "internal/replica reads it",
 		"listener.security.protocol.map": "it matters only with a listener of that name",
 	}
 	for _, s := range slices.Concat(listenerTable, signInTable[2:]) {
 		exempt[s.name] = "it matters only with a protected listener"
+	}
+	for _, s := range clusterTable {
+		if s.toBroker == nil {
+			exempt[s.name] = "cluster_test.go tries those that say how nodes find each other"
+		}
+	}
+	for _, name := range []string{
+		"min.insync.replicas", "default.replication.factor", "offsets.topic.replication.factor",
+		"transaction.state.log.replication.factor", "transaction.state.log.min.isr",
+	} {
+		exempt[name] = "only a cluster accepts another value"
 	}
 	effect := func(layers Layers, topic ...string) (Broker, log.Config) {
 		broker := *layers.Static

@@ -12,7 +12,6 @@ const (
 	minuteMs = 60_000
 	hourMs   = 60 * minuteMs
 
-	noReplicas   = "a lone broker keeps one copy of each partition"
 	noTieredData = "there is no tiered storage"
 )
 
@@ -205,15 +204,17 @@ var topicTable = []setting{
 		doc: "Set by broker mirror, to the id of the topic that this one copies. Producers are refused until broker mirror promote removes it.",
 	},
 	{
-		name: "min.insync.replicas", broker: "min.insync.replicas", kind: intFrom(1).only("1", noReplicas), fallback: "1",
-		doc: "The number of replicas that must have a record before acks=all is answered.",
+		name: "min.insync.replicas", broker: "min.insync.replicas", kind: intFrom(1), fallback: "1",
+		doc:   "With fewer replicas in sync than this, or than there are, nothing is committed and producers are refused.",
+		toLog: func(c *log.Config, v value) { c.MinInSync = int(v.integer) },
 	},
 	{
 		name: "unclean.leader.election.enable", broker: "unclean.leader.election.enable", kind: boolean, fallback: "false",
-		doc: "Whether a replica that is out of sync may become leader. A sole replica is never out of sync.",
+		doc:   "Whether a replica that is out of sync may become leader if no other can, at the cost of the records that it lacks.",
+		toLog: func(c *log.Config, v value) { c.UncleanElection = v.boolean },
 	},
-	unavailable("leader.replication.throttled.replicas", anyList, "", noReplicas),
-	unavailable("follower.replication.throttled.replicas", anyList, "", noReplicas),
+	unavailable("leader.replication.throttled.replicas", anyList, "", "replication is not throttled"),
+	unavailable("follower.replication.throttled.replicas", anyList, "", "replication is not throttled"),
 	unavailable("remote.storage.enable", boolean, "false", noTieredData),
 	unavailable("remote.log.copy.disable", boolean, "false", noTieredData),
 	unavailable("remote.log.delete.on.disable", boolean, "false", noTieredData),

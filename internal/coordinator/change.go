@@ -7,11 +7,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 )
 
 // change runs a step against a machine and its log, under the shard's lock.
-type change[M Machine] func(machine M, l *log.Log, step *Step) outcome
+type change[M Machine] func(machine M, p replica.Partition, step *Step) outcome
 
 type outcome struct {
 	// end follows the batch that was appended, and is 0 if there was none.
@@ -23,26 +24,26 @@ type outcome struct {
 }
 
 func plain[M Machine](operation func(M, *Step) error) change[M] {
-	return func(machine M, l *log.Log, step *Step) outcome {
-		return store(l, step, batch.Plain(), operation(machine, step))
+	return func(machine M, p replica.Partition, step *Step) outcome {
+		return store(p, step, batch.Plain(), operation(machine, step))
 	}
 }
 
 func transactional[M Machine](verified log.Verified, operation func(M, *Step) error) change[M] {
 	fields := batch.Plain()
 	fields.ProducerID, fields.ProducerEpoch, fields.BaseSequence, fields.Transactional = verified.ProducerID, verified.ProducerEpoch, 0, true
-	return func(machine M, l *log.Log, step *Step) outcome {
+	return func(machine M, p replica.Partition, step *Step) outcome {
 		// Markers take the shard's lock too, so none can come between the check and the append.
-		if err := l.CheckVerified(verified); err != nil {
+		if err := p.Log.CheckVerified(verified); err != nil {
 			return outcome{answer: refusal(err)}
 		}
-		return store(l, step, fields, operation(machine, step))
+		return store(p, step, fields, operation(machine, step))
 	}
 }
 
 func marking[M Machine](marker log.Marker) change[M] {
-	return func(machine M, l *log.Log, _ *Step) outcome {
-		appended, err := l.AppendMarker(marker)
+	return func(machine M, p replica.Partition, _ *Step) outcome {
+		appended, err := p.Log.AppendMarker(marker)
 		if err != nil {
 			return outcome{answer: refusal(err)}
 		}
@@ -59,7 +60,7 @@ func refusal(err error) error {
 	return unavailable(err)
 }
 
-func store(l *log.Log, step *Step, fields batch.Fields, answer error) outcome {
+func store(p replica.Partition, step *Step, fields batch.Fields, answer error) outcome {
 	if len(step.records) == 0 {
 		return outcome{answer: answer}
 	}
@@ -74,7 +75,7 @@ func store(l *log.Log, step *Step, fields batch.Fields, answer error) outcome {
 	if err != nil {
 		return outcome{failure: err}
 	}
-	appended, err := l.AppendInternal(b)
+	appended, err := p.Leader().AppendInternal(b)
 	return outcome{end: appended.NextOffset, answer: answer, failure: err}
 }
 

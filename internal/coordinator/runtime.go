@@ -26,6 +26,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 )
@@ -41,9 +42,10 @@ const (
 )
 
 var (
-	errLoading  = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
-	errUnloaded = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
-	errStopping = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
+	errLoading   = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
+	errUnloaded  = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
+	errElsewhere = fmt.Errorf("%w: another broker leads its partition", kerr.NotCoordinator)
+	errStopping  = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
 )
 
 // Options configures a Runtime. Logger and Metrics may be nil.
@@ -79,8 +81,24 @@ func Start[M Machine](options Options[M]) *Runtime[M] {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	r := &Runtime[M]{Options: options, metrics: newMetrics(options.Metrics, options.Topic), loads: make(chan struct{}, runtime.GOMAXPROCS(0))}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.existingShards()
+	if r.existingShards() == nil && r.Replicas.Cluster() != nil {
+		r.running.Go(r.awaitTopic)
+	}
 	return r
+}
+
+// awaitTopic is for a topic that another broker creates. Its timers must run here before any client calls.
+func (r *Runtime[M]) awaitTopic() {
+	for r.ctx.Err() == nil {
+		_, changed := r.Replicas.Watch()
+		if r.existingShards() != nil {
+			return
+		}
+		select {
+		case <-changed:
+		case <-r.ctx.Done():
+		}
+	}
 }
 
 // Close fails all waiting and later calls, and drops the machines.
@@ -125,7 +143,7 @@ func (r *Runtime[M]) shardOf(key string) (*shard[M], error) {
 		shards = r.existingShards()
 	}
 	if shards == nil {
-		return nil, errStopping
+		return nil, cmp.Or(r.stopped(), unavailable(fmt.Errorf("%s is being created", r.Topic)))
 	}
 	return shards[PartitionOf(key, int32(len(shards)))], nil
 }
@@ -150,17 +168,34 @@ func PartitionOf(key string, partitions int32) int32 {
 	return max(hash, -hash) % partitions
 }
 
-// Partition returns the partition that holds a key's state, if that is online. It creates the topic on
+// Partition returns the partition that holds a key's state, if it is online and led here. It creates the topic on
 // first use.
 func (r *Runtime[M]) Partition(key string) (int32, error) {
 	s, err := r.shardOf(key)
 	if err != nil {
 		return 0, err
 	}
-	if _, err := s.partition(); err != nil {
+	if _, err := s.partition(); errors.Is(err, kerr.NotLeaderForPartition) {
+		return 0, errElsewhere
+	} else if err != nil {
 		return 0, unavailable(err)
 	}
 	return s.index, nil
+}
+
+// Find returns the broker that leads the partition with a key's state. It creates the topic on first use.
+func (r *Runtime[M]) Find(key string) (node int32, _ error) {
+	s, err := r.shardOf(key)
+	if err != nil {
+		return 0, err
+	}
+	image := r.Replicas.Image()
+	topic, _ := image.Topic(r.Topic)
+	state, _ := image.Partition(topic.ID, s.index)
+	if node = r.Replicas.Status(image, topic, state).Leader; node == metadata.NoLeader {
+		return 0, unavailable(fmt.Errorf("%s-%d is offline", r.Topic, s.index))
+	}
+	return node, nil
 }
 
 // Do runs an operation on the machine that holds a key, and returns its error once the step is durable.
@@ -201,7 +236,7 @@ func (r *Runtime[M]) stopped() error {
 	return nil
 }
 
-// Each is Do for every partition in turn, and for none if the topic does not exist. It goes on after an
+// Each is Do for every partition that this broker leads, and for none if the topic does not exist. It goes on after an
 // error, and returns the first.
 func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) error {
 	shards := r.existingShards()
@@ -209,8 +244,9 @@ func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) e
 	ctx, cancel := context.WithTimeout(ctx, loadWait)
 	defer cancel()
 	for _, s := range shards {
-		_, err := s.do(ctx, plain(operation))
-		first = cmp.Or(first, err)
+		if _, err := s.do(ctx, plain(operation)); !errors.Is(err, errElsewhere) {
+			first = cmp.Or(first, err)
+		}
 	}
 	return first
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 )
@@ -48,6 +50,12 @@ func (s *shard[M]) partition() (replica.Partition, error) {
 	return topic.Partition(s.index, replica.NoEpoch)
 }
 
+func (s *shard[M]) isElsewhere() bool {
+	topic := s.runtime.Replicas.Topic(s.runtime.Topic)
+	state, err := topic.State(s.index)
+	return err == nil && state.Leader != s.runtime.Replicas.NodeID()
+}
+
 // do runs a change, and waits until the state that it left is durable.
 func (s *shard[M]) do(ctx context.Context, run change[M]) (*tenure[M], error) {
 	t, err := s.lock(ctx)
@@ -67,6 +75,10 @@ func (s *shard[M]) lock(ctx context.Context) (*tenure[M], error) {
 		}
 		problem, settled := s.problem, s.settled
 		s.mu.Unlock()
+		_, changed := s.runtime.Replicas.Watch()
+		if s.isElsewhere() {
+			return nil, errElsewhere
+		}
 		if problem != nil {
 			return nil, unavailable(problem)
 		}
@@ -75,6 +87,7 @@ func (s *shard[M]) lock(ctx context.Context) (*tenure[M], error) {
 		}
 		select {
 		case <-settled:
+		case <-changed:
 		case <-patience:
 			return nil, errLoading
 		case <-ctx.Done():
@@ -92,7 +105,7 @@ func (s *shard[M]) stepAndUnlock(t *tenure[M], run change[M]) error {
 	if err == nil && partition.LeaderEpoch != t.leaderEpoch {
 		result.failure = errNewEpoch
 	} else if err == nil {
-		result = run(t.machine, partition.Log, step)
+		result = run(t.machine, partition, step)
 	}
 	if result.failure != nil {
 		s.end(t, result.failure)
@@ -104,7 +117,7 @@ func (s *shard[M]) stepAndUnlock(t *tenure[M], run change[M]) error {
 	end := t.end
 	s.mu.Unlock()
 
-	if err := s.commit(partition.Log, end); err != nil {
+	if err := s.commit(partition.Leader(), end); err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.end(t, err)
@@ -114,7 +127,7 @@ func (s *shard[M]) stepAndUnlock(t *tenure[M], run change[M]) error {
 	return result.answer
 }
 
-func (s *shard[M]) commit(l *log.Log, end int64) error {
+func (s *shard[M]) commit(l log.Leader, end int64) error {
 	if l.Committed(end) {
 		return nil
 	}
@@ -140,32 +153,68 @@ func (s *shard[M]) end(t *tenure[M], cause error) {
 	t.timer.Stop()
 	close(t.ended)
 	s.runtime.metrics.unloaded.Inc()
-	if s.runtime.ctx.Err() == nil {
+	if s.runtime.ctx.Err() == nil && !errors.Is(cause, errNewEpoch) && !s.isElsewhere() {
 		s.runtime.Logger.Warn("a coordinator will read its state again", "topic", s.runtime.Topic, "partition", s.index, "cause", cause)
 	}
 }
 
-// run keeps the shard loaded until the runtime closes.
+// run keeps the shard loaded while this broker leads it, until the runtime closes.
 func (s *shard[M]) run() {
 	ctx := s.runtime.ctx
 	s.runtime.metrics.unloaded.Inc()
 	for delay := minReloadDelay; ; delay = min(2*delay, maxReloadDelay) {
+		if s.awaitLead(ctx) {
+			delay = minReloadDelay
+		}
 		began := time.Now()
-		if t, err := s.load(ctx); err != nil {
+		_, changed := s.runtime.Replicas.Watch()
+		if t, err := s.load(ctx); errors.Is(err, kerr.NotLeaderForPartition) {
+			delay = minReloadDelay // This broker is about to lead it, or has just ceased to.
+		} else if err != nil {
 			s.fail(err)
 		} else if s.serve(ctx, t); time.Since(began) > maxReloadDelay {
 			delay = minReloadDelay
 		}
 		select {
 		case <-time.After(delay):
+		case <-changed:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
+// awaitLead reports whether it had to wait.
+func (s *shard[M]) awaitLead(ctx context.Context) (waited bool) {
+	for ; ctx.Err() == nil; waited = true {
+		_, changed := s.runtime.Replicas.Watch()
+		if !s.isElsewhere() {
+			break
+		}
+		s.mu.Lock()
+		s.problem = nil
+		s.mu.Unlock()
+		s.runtime.metrics.unloaded.Dec()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		s.runtime.metrics.unloaded.Inc()
+	}
+	return waited
+}
+
 // load reads the whole log into a new machine.
 func (s *shard[M]) load(ctx context.Context) (*tenure[M], error) {
+	partition, err := s.partition()
+	if err != nil {
+		return nil, err
+	}
+	// The last machine may have left batches that are not committed yet, and will be.
+	offsets := partition.Log.Offsets()
+	if err := s.commit(partition.Leader(), offsets.End); err != nil {
+		return nil, err
+	}
 	select {
 	case s.runtime.loads <- struct{}{}:
 		defer func() { <-s.runtime.loads }()
@@ -173,15 +222,6 @@ func (s *shard[M]) load(ctx context.Context) (*tenure[M], error) {
 		return nil, ctx.Err()
 	}
 	began := time.Now()
-	partition, err := s.partition()
-	if err != nil {
-		return nil, err
-	}
-	// The last machine may have left batches that are not committed yet, and will be.
-	offsets := partition.Log.Offsets()
-	if err := s.commit(partition.Log, offsets.End); err != nil {
-		return nil, err
-	}
 	machine := s.runtime.New(s.index, partition.LeaderEpoch)
 	for b, err := range partition.Log.Batches(offsets.Start) {
 		if err = errors.Join(err, ctx.Err()); err == nil {
@@ -229,7 +269,16 @@ func (s *shard[M]) serve(ctx context.Context, t *tenure[M]) {
 		return nil
 	})
 	for {
+		_, changed := s.runtime.Replicas.Watch()
+		if partition, err := s.partition(); s.isElsewhere() || err == nil && partition.LeaderEpoch != t.leaderEpoch {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.end(t, errNewEpoch)
+			return
+		}
 		select {
+		case <-changed:
+			continue
 		case <-t.timer.C:
 		case <-t.ended:
 		case <-ctx.Done():

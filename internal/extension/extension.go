@@ -83,11 +83,7 @@ func (o Operation[Request, Response]) Send(ctx context.Context, broker kmsg.Requ
 		}
 		return response, fmt.Errorf("%s: %w", o.Name, err)
 	}
-	message, err := splitResponse(answer.(*responseFrame).body)
-	if err == nil {
-		err = readMessage(message, &response, false)
-	}
-	return response, err
+	return o.ReadResponse(answer.(*responseFrame).body)
 }
 
 // SendWithinQuota is Send with a timeout that does not count the waits which the client's quota imposes.
@@ -132,4 +128,18 @@ func (Operation[Request, Response]) ReadRequest(body []byte) (request Request, e
 // AppendResponse appends the body of a successful response.
 func (Operation[Request, Response]) AppendResponse(dst []byte, response Response) ([]byte, error) {
 	return appendMessage(AppendRefusal(dst, 0, ""), &response)
+}
+
+// AppendRequest appends a request's body.
+func (Operation[Request, Response]) AppendRequest(dst []byte, request Request) ([]byte, error) {
+	return appendMessage(dst, &request)
+}
+
+// ReadResponse decodes a response's body. A refusal is an *Error.
+func (Operation[Request, Response]) ReadResponse(body []byte) (response Response, _ error) {
+	message, err := splitResponse(body)
+	if err == nil {
+		err = readMessage(message, &response, false)
+	}
+	return response, err
 }

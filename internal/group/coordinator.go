@@ -86,6 +86,9 @@ func (c *Coordinator) Close() {
 // the topic on first use.
 func (c *Coordinator) Partition(groupID string) (int32, error) { return c.runtime.Partition(groupID) }
 
+// Find returns the broker that coordinates a group. It creates the topic on first use.
+func (c *Coordinator) Find(groupID string) (int32, error) { return c.runtime.Find(groupID) }
+
 // WriteMarker applies or discards the offsets that a producer's transaction has in one partition.
 func (c *Coordinator) WriteMarker(ctx context.Context, partition int32, marker log.Marker) error {
 	return c.runtime.WriteMarker(ctx, partition, marker)

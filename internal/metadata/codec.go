@@ -28,6 +28,21 @@ var editDecoders = map[string]func([]byte) (Edit, error){
 	SetLease{}.kind():            decodeEdit[SetLease],
 	UndeleteTopic{}.kind():       decodeEdit[UndeleteTopic],
 	EndWindow{}.kind():           decodeEdit[EndWindow],
+	RegisterBroker{}.kind():      decodeEdit[RegisterBroker],
+	SetBrokerState{}.kind():      decodeEdit[SetBrokerState],
+	RemoveNode{}.kind():          decodeEdit[RemoveNode],
+	ReportFaults{}.kind():        decodeEdit[ReportFaults],
+	ChangeISR{}.kind():           decodeEdit[ChangeISR],
+	ElectLeaders{}.kind():        decodeEdit[ElectLeaders],
+	Reassign{}.kind():            decodeEdit[Reassign],
+	SetMember{}.kind():           decodeEdit[SetMember],
+	DropMember{}.kind():          decodeEdit[DropMember],
+	SetVoter{}.kind():            decodeEdit[SetVoter],
+	CountProposal{}.kind():       decodeEdit[CountProposal],
+	Expect{}.kind():              decodeEdit[Expect],
+	Consensus{}.kind():           decodeEdit[Consensus],
+	Install{}.kind():             decodeEdit[Install],
+	Disband{}.kind():             decodeEdit[Disband],
 	CreateACL{}.kind():           decodeEdit[CreateACL],
 	DeleteACL{}.kind():           decodeEdit[DeleteACL],
 	SetCredential{}.kind():       decodeEdit[SetCredential],
@@ -41,7 +56,8 @@ type taggedEdit[Body any] struct {
 	Edit Body   `json:"edit"`
 }
 
-func encodeEdits(edits []Edit) ([]byte, error) {
+// EncodeEdits returns the form in which edits are stored and sent.
+func EncodeEdits(edits []Edit) ([]byte, error) {
 	tagged := make([]taggedEdit[Edit], len(edits))
 	for i, edit := range edits {
 		tagged[i] = taggedEdit[Edit]{Kind: edit.kind(), Edit: edit}
@@ -49,7 +65,8 @@ func encodeEdits(edits []Edit) ([]byte, error) {
 	return json.Marshal(tagged)
 }
 
-func decodeEdits(payload []byte) ([]Edit, error) {
+// DecodeEdits undoes EncodeEdits.
+func DecodeEdits(payload []byte) ([]Edit, error) {
 	tagged, err := decodeStrictly[[]taggedEdit[json.RawMessage]](payload)
 	if err != nil {
 		return nil, err
@@ -88,12 +105,18 @@ type snapshot struct {
 	Backup         BackupTimes         `json:"backup,omitzero"`
 	Leases         map[string]int64    `json:"leases,omitempty"`
 	Access
+	Registrations []Broker  `json:"registrations,omitempty"`
+	BrokerEpochs  int64     `json:"broker_epochs,omitempty"`
+	Members       []Member  `json:"members,omitempty"`
+	Plans         uint64    `json:"plans,omitempty"`
+	Consensus     Consensus `json:"consensus,omitzero"`
 }
 
 // encodeImage is deterministic: equal images give equal bytes.
 func encodeImage(m *Image) ([]byte, error) {
 	state := snapshot{Tombstones: slices.Collect(m.Tombstones()), NextProducerID: m.nextProducerID, Adoption: m.adoption}
 	state.Backup, state.Leases, state.Access = m.backupTimes, m.leases, m.Access()
+	state.Registrations, state.BrokerEpochs, state.Members, state.Plans, state.Consensus = m.brokers, m.brokerEpochs, m.members, m.plans, m.consensus
 	for topic := range m.Topics() {
 		state.Topics = append(state.Topics, CreateTopic{
 			Name: topic.Name, ID: topic.ID, Settings: topic.Settings,
@@ -141,5 +164,7 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 			return nil, err
 		}
 	}
+	// Only now, so that the partitions were taken as they are.
+	m.brokers, m.brokerEpochs, m.members, m.plans, m.consensus = state.Registrations, state.BrokerEpochs, state.Members, state.Plans, state.Consensus
 	return m, state.applyTo(m)
 }

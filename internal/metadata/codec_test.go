@@ -12,7 +12,7 @@ import (
 
 func mustEncode(t testing.TB, edits ...Edit) []byte {
 	t.Helper()
-	payload, err := encodeEdits(edits)
+	payload, err := EncodeEdits(edits)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -21,13 +21,14 @@ func mustEncode(t testing.TB, edits ...Edit) []byte {
 
 func TestEveryKindOfEditRoundTrips(t *testing.T) {
 	edits, kinds := everyKindOfEdit(), map[string]bool{}
+	edits = append(edits, everyKindOfClusterEdit()...)
 	for _, edit := range edits {
 		kinds[edit.kind()] = true
 	}
 	if len(kinds) != len(editDecoders) {
 		t.Errorf("the sample has %d kinds of edit, of %d", len(kinds), len(editDecoders))
 	}
-	if got, err := decodeEdits(mustEncode(t, edits...)); err != nil || !reflect.DeepEqual(got, edits) {
+	if got, err := DecodeEdits(mustEncode(t, edits...)); err != nil || !reflect.DeepEqual(got, edits) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -37,7 +38,7 @@ func TestUnknownEditIsNotPassedOver(t *testing.T) {
 		`[{"kind":"elect_leader","edit":{}}]`,
 		`[{"kind":"set_broker_settings","edit":{"node":1,"secret":true}}]`,
 	} {
-		if edits, err := decodeEdits([]byte(payload)); err == nil {
+		if edits, err := DecodeEdits([]byte(payload)); err == nil {
 			t.Errorf("%s was read as %+v", payload, edits)
 		}
 	}
@@ -48,7 +49,7 @@ func FuzzEdits(f *testing.F) {
 	f.Add(mustEncode(f, everyKindOfEdit()...))
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		fuzzing.Bound(t, fuzzing.SmallBytes, payload)
-		if edits, err := decodeEdits(payload); err == nil {
+		if edits, err := DecodeEdits(payload); err == nil {
 			if image, err := NewImage().Apply(edits...); err == nil {
 				checkSnapshotRoundTrip(t, image)
 			}

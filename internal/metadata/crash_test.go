@@ -134,7 +134,7 @@ func (m *model) randomEdit(image *Image) Edit {
 		AllocateProducerIDs{Node: 1, First: image.NextProducerID(), Count: 1000},
 	}
 	for _, tombstone := range tombstones {
-		edits = append(edits, ForgetTopic{TopicID: tombstone.ID})
+		edits = append(edits, ForgetTopic{TopicID: tombstone.ID, Node: 1})
 	}
 	return edits[m.random.IntN(len(edits))]
 }

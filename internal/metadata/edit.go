@@ -122,8 +122,13 @@ func (e DeleteTopic) applyTo(m *Image) error {
 		}
 	}
 	for index := range topic.PartitionCount {
-		m.partitions.Delete(topicPartition{topic: topic.ID, index: index})
+		deleted, _ := m.partitions.Delete(topicPartition{topic: topic.ID, index: index})
+		for _, node := range deleted.partition.Replicas {
+			tombstone.Nodes = with(tombstone.Nodes, node)
+		}
 	}
+	m.revisions.Delete(revision{topic: topic.ID})
+	m.touched = TopicID{}
 	m.topicsByID.Delete(topic)
 	m.topicsNamed.Delete(topic)
 	m.foldedNames.Delete(foldName(topic.Name))
@@ -131,18 +136,29 @@ func (e DeleteTopic) applyTo(m *Image) error {
 	return nil
 }
 
-// ForgetTopic drops a Tombstone, once no directory of the topic can be left.
+// ForgetTopic says that a node has no directory of a deleted topic left. The Tombstone goes with the last.
 type ForgetTopic struct {
 	TopicID TopicID `json:"topic_id"`
+	Node    int32   `json:"node"`
 }
 
 func (ForgetTopic) kind() string { return "forget_topic" }
 
 func (e ForgetTopic) applyTo(m *Image) error {
-	if _, found := m.tombstones.Delete(Tombstone{ID: e.TopicID}); !found {
+	tombstone, found := m.Tombstone(e.TopicID)
+	if !found {
 		return fmt.Errorf("%w: no deleted topic has id %s", kerr.UnknownTopicID, e.TopicID)
 	}
+	m.dropFromTombstone(tombstone, e.Node)
 	return nil
+}
+
+func (m *Image) dropFromTombstone(tombstone Tombstone, node int32) {
+	if tombstone.Nodes = without(tombstone.Nodes, node); len(tombstone.Nodes) == 0 {
+		m.tombstones.Delete(tombstone)
+	} else {
+		m.tombstones.ReplaceOrInsert(tombstone)
+	}
 }
 
 // SetTopicSettings replaces all of a topic's overrides. What they mean is for the caller to check:
@@ -251,6 +267,7 @@ func (m *Image) growTopic(topic Topic, added []Partition) error {
 		if problem := partition.problem(); problem != "" {
 			return fmt.Errorf("%w: %s-%d %s", kerr.InvalidReplicaAssignment, topic.Name, partition.Index, problem)
 		}
+		partition, _ = m.successor(partition, partition)
 		m.putPartition(topic.ID, partition)
 		topic.PartitionCount++
 	}
@@ -261,35 +278,19 @@ func (m *Image) growTopic(topic Topic, added []Partition) error {
 func (m *Image) putTopic(topic Topic) {
 	m.topicsByID.ReplaceOrInsert(topic)
 	m.topicsNamed.ReplaceOrInsert(topic)
+	m.touch(topic.ID)
 }
 
 func (m *Image) putPartition(topic TopicID, partition Partition) {
 	m.partitions.ReplaceOrInsert(topicPartition{topic: topic, index: partition.Index, partition: &partition})
+	m.touch(topic)
 }
 
-// problem says what makes the partition's assignment impossible, or returns "".
-func (p Partition) problem() string {
-	replicas := slices.Clone(p.Replicas)
-	slices.Sort(replicas)
-	isStranger := func(node int32) bool {
-		_, found := slices.BinarySearch(replicas, node)
-		return !found
+func (m *Image) touch(topic TopicID) {
+	if m.touched != topic {
+		m.touched = topic
+		m.revisions.ReplaceOrInsert(revision{topic: topic, sequence: m.sequence})
 	}
-	switch {
-	case len(replicas) == 0:
-		return "has no replicas"
-	case replicas[0] < 0:
-		return "names a negative node id"
-	case len(slices.Compact(replicas)) < len(p.Replicas):
-		return "names a replica twice"
-	case slices.ContainsFunc(p.ISR, isStranger) || slices.ContainsFunc(p.PlacedOn, isStranger):
-		return "is in sync or placed on a node that is not a replica"
-	case !slices.Contains(p.ISR, p.Leader):
-		return "has a leader that is not in sync"
-	case p.LeaderEpoch < 0:
-		return "has a negative leader epoch"
-	}
-	return ""
 }
 
 // checkSettings refuses what the journal could not give back byte for byte.

@@ -9,7 +9,6 @@ package metadata
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/google/btree"
 )
@@ -29,37 +28,13 @@ type Topic struct {
 	Settings map[string]string
 }
 
-// Partition says where a partition lives and who leads it.
-type Partition struct {
-	Index       int32   `json:"index"`
-	Replicas    []int32 `json:"replicas"`
-	ISR         []int32 `json:"isr"`
-	Leader      int32   `json:"leader"`
-	LeaderEpoch int32   `json:"leader_epoch"`
-	// PlacedOn lists the replicas that have created the partition's directory. If such a node does
-	// not find the directory, data is missing; any other replica has yet to create it.
-	PlacedOn []int32 `json:"placed_on,omitempty"`
-	// BackedUpTo is the first offset that the last backup lacks.
-	BackedUpTo int64 `json:"backed_up_to,omitempty"`
-}
-
-// NewPartition returns a partition whose replicas are all in sync, led by the first.
-func NewPartition(index int32, replicas ...int32) Partition {
-	partition := Partition{Index: index, Replicas: replicas, ISR: replicas, Leader: -1}
-	if len(replicas) > 0 {
-		partition.Leader = replicas[0]
-	}
-	return partition
-}
-
-// IsPlacedOn reports whether the node has created the partition's directory.
-func (p Partition) IsPlacedOn(node int32) bool { return slices.Contains(p.PlacedOn, node) }
-
 // Tombstone is the record that a topic was deleted, which allows its directories to be removed.
 type Tombstone struct {
 	Name           string  `json:"name"`
 	ID             TopicID `json:"id"`
 	PartitionCount int32   `json:"partition_count"`
+	// Nodes may still have directories of it.
+	Nodes []int32 `json:"nodes"`
 	// Window is nil unless the topic can be undeleted. Its directories must be kept until then.
 	Window *UndeleteWindow `json:"window,omitempty"`
 }
@@ -77,6 +52,16 @@ type Image struct {
 	tombstones     *btree.BTreeG[Tombstone]
 	brokerSettings map[int32]map[string]string
 	groupSettings  *btree.BTreeG[SetGroupSettings]
+	// revisions says which commit last touched each topic, and touched is the last one that this commit has.
+	revisions *btree.BTreeG[revision]
+	touched   TopicID
+
+	brokers      []Broker
+	brokerEpochs int64
+	members      []Member
+	plans        uint64
+	consensus    Consensus
+
 	nextProducerID int64
 	adoption       Adoption
 	backupTimes    BackupTimes
@@ -85,6 +70,11 @@ type Image struct {
 	aclBytes       int
 	credentials    *btree.BTreeG[SetCredential]
 	quotas         *btree.BTreeG[SetQuota]
+}
+
+type revision struct {
+	topic    TopicID
+	sequence uint64
 }
 
 type foldedName struct{ folded, name string }
@@ -108,6 +98,7 @@ func NewImage() *Image {
 		topicsByID:  btree.NewG(treeDegree, func(a, b Topic) bool { return a.ID.less(b.ID) }),
 		topicsNamed: btree.NewG(treeDegree, func(a, b Topic) bool { return a.Name < b.Name }),
 		foldedNames: btree.NewG(treeDegree, func(a, b foldedName) bool { return a.folded < b.folded }),
+		revisions:   btree.NewG(treeDegree, func(a, b revision) bool { return a.topic.less(b.topic) }),
 		partitions:  btree.NewG(treeDegree, topicPartition.less),
 		tombstones:  btree.NewG(treeDegree, func(a, b Tombstone) bool { return a.ID.less(b.ID) }),
 
@@ -128,6 +119,7 @@ func (m *Image) Apply(edits ...Edit) (*Image, error) {
 	next.topicsNamed = fork(m.topicsNamed)
 	next.foldedNames = fork(m.foldedNames)
 	next.partitions = fork(m.partitions)
+	next.revisions, next.touched = fork(m.revisions), TopicID{}
 	next.tombstones = fork(m.tombstones)
 	next.groupSettings = fork(m.groupSettings)
 	next.acls, next.credentials, next.quotas = fork(m.acls), fork(m.credentials), fork(m.quotas)
@@ -161,6 +153,20 @@ func (m *Image) Topics() iter.Seq[Topic] { return m.TopicsFrom("") }
 // TopicsFrom yields, in order, the topics whose names do not sort before name.
 func (m *Image) TopicsFrom(name string) iter.Seq[Topic] {
 	return func(yield func(Topic) bool) { m.topicsNamed.AscendGreaterOrEqual(Topic{Name: name}, yield) }
+}
+
+// ChangedSince yields the topics that a commit after the given one has created or changed, or whose partitions
+// it has.
+func (m *Image) ChangedSince(sequence uint64) iter.Seq[Topic] {
+	return func(yield func(Topic) bool) {
+		m.revisions.Ascend(func(r revision) bool {
+			if r.sequence <= sequence {
+				return true
+			}
+			topic, _ := m.TopicByID(r.topic)
+			return yield(topic)
+		})
+	}
 }
 
 // TopicCount returns the number of topics.

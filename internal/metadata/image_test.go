@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -57,7 +58,7 @@ func everyKindOfEdit() []Edit {
 		RecordBackup{Times: BackupTimes{TakenMs: 7}, Positions: []BackupPosition{{topicID(1), 1, 9}}}, SetLease{Name: "replay", Millis: 5},
 		DeleteTopic{TopicID: topicID(1), DeletedMs: 1, UntilMs: 2}, UndeleteTopic{TopicID: topicID(1)},
 		DeleteTopic{TopicID: topicID(2)}, DeleteTopic{TopicID: topicID(3), UntilMs: 2}, EndWindow{TopicID: topicID(3)},
-		ForgetTopic{TopicID: topicID(3)},
+		ForgetTopic{TopicID: topicID(3), Node: 1},
 		SetBrokerSettings{Node: ClusterDefault, Settings: map[string]string{"scope": "all"}},
 		SetBrokerSettings{Node: 1, Settings: map[string]string{"scope": "one"}},
 		SetGroupSettings{Group: "kept", Settings: map[string]string{"scope": "group"}},
@@ -88,8 +89,8 @@ func TestEditsTakeEffect(t *testing.T) {
 	if image.Sequence() != 1 || image.TopicCount() != 1 || image.PartitionCount() != 3 || image.NextProducerID() != 1000 {
 		t.Errorf("wrong counts in %s", describe(t, image))
 	}
-	want := []Tombstone{{Name: "deleted", ID: topicID(2), PartitionCount: 1}}
-	if got := slices.Collect(image.Tombstones()); !slices.Equal(got, want) {
+	want := []Tombstone{{Name: "deleted", ID: topicID(2), PartitionCount: 1, Nodes: []int32{1}}}
+	if got := slices.Collect(image.Tombstones()); !reflect.DeepEqual(got, want) {
 		t.Errorf("tombstones %v, want %v", got, want)
 	}
 	if image.BrokerSettings(ClusterDefault)["scope"] != "all" || image.BrokerSettings(1)["scope"] != "one" {

@@ -165,7 +165,7 @@ func (d directory) replay(image *Image, last uint64) (*Image, contents, error) {
 			if commit.sequence > last {
 				return image, journal, nil
 			}
-			edits, err := decodeEdits(commit.payload)
+			edits, err := DecodeEdits(commit.payload)
 			if err == nil {
 				image, err = image.Apply(edits...)
 			}

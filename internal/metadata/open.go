@@ -187,3 +187,33 @@ func (m *mirror) replace(found finding, source string) error {
 	}
 	return m.resume(state)
 }
+
+// SetAside renames the files of a store that Open has refused as damaged, and makes a new one with first as
+// its only commit. It is for a node that can get the metadata from others. Any other refusal is returned.
+func SetAside(options Options, refusal error, first Edit) (*Store, error) {
+	if !isCorrupt(refusal) {
+		return nil, refusal
+	}
+	options = options.withDefaults()
+	options.Logger.Warn("the metadata is damaged, and will be copied from the other nodes", "kept_as", "*"+damagedSuffix, "error", refusal)
+	for _, path := range options.Dirs {
+		if options.Offline(path) != nil {
+			continue
+		}
+		dir, err := listDirectory(options.FS, path)
+		for _, file := range dir.paths(math.MaxUint64) {
+			err = errors.Join(err, options.FS.Rename(file, file+damagedSuffix))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	s, err := Open(options)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.Commit(first); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}

@@ -85,7 +85,7 @@ func (s *Store) Commit(edits ...Edit) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	payload, err := encodeEdits(edits)
+	payload, err := EncodeEdits(edits)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 )
@@ -23,7 +24,7 @@ func (m *Image) undeletable(id TopicID) (Tombstone, error) {
 	return tombstone, nil
 }
 
-// UndeleteTopic puts a topic back as it was, in place of its Tombstone. Its name must be free.
+// UndeleteTopic puts a topic back with new leader epochs, in place of its Tombstone. Its name must be free.
 type UndeleteTopic struct {
 	TopicID TopicID `json:"topic_id"`
 }
@@ -36,7 +37,13 @@ func (e UndeleteTopic) applyTo(m *Image) error {
 		return err
 	}
 	m.tombstones.Delete(tombstone)
-	return CreateTopic{Name: tombstone.Name, ID: e.TopicID, Settings: tombstone.Window.Settings, Partitions: tombstone.Window.Partitions}.applyTo(m)
+	partitions := slices.Clone(tombstone.Window.Partitions)
+	for i := range partitions {
+		p := &partitions[i]
+		p.Epoch, p.LeaderEpoch, p.UndeletedEpoch = p.Epoch+1, p.LeaderEpoch+1, p.LeaderEpoch+1
+		p.Offline = nil // Their brokers will say so again, if they have not been restarted.
+	}
+	return CreateTopic{Name: tombstone.Name, ID: e.TopicID, Settings: tombstone.Window.Settings, Partitions: partitions}.applyTo(m)
 }
 
 // EndWindow makes a deletion final, which allows the topic's directories to be removed.

@@ -30,7 +30,7 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 		}
 	}
 	undelete := removeAnd(func(n *node, id metadata.TopicID) error {
-		_, err := n.Undelete(t.Context(), id)
+		_, err := n.Undelete(id)
 		return err
 	})
 	purge := removeAnd(func(n *node, id metadata.TopicID) error { return n.EndWindow(id, "the test") })
@@ -78,7 +78,7 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 						if got != nil {
 							must(t, n.remove(c.topic))
 						}
-						if _, err := n.Undelete(t.Context(), tombstone.ID); err != nil || !slices.Equal(n.records(c.topic), []int64{1, 1}) {
+						if _, err := n.Undelete(tombstone.ID); err != nil || !slices.Equal(n.records(c.topic), []int64{1, 1}) {
 							t.Fatalf("step %d: undeleting gives %v and %v", step, n.records(c.topic), err)
 						}
 					}

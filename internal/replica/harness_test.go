@@ -50,6 +50,9 @@ func tryBoot(t *testing.T, disk *crashfs.FS, settings map[string]string) (*node,
 	if n.store, err = metadata.Open(metadata.Options{Dirs: options.Dirs, ReleaseReserve: n.logs.ReleaseReserve, FS: disk}); err != nil {
 		return n, err
 	}
+	if err := replica.Claim(n.store, n.logs.NodeID()); err != nil {
+		return n, err
+	}
 	n.Manager, err = replica.Open(t.Context(), replica.Options{Logs: n.logs, Store: n.store, Settings: static})
 	return n, err
 }

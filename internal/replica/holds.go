@@ -4,24 +4,19 @@ import "github.com/cordwood/cordwood/internal/metadata"
 
 // RecordBackup durably notes a backup. Positions in partitions that do not exist are passed over.
 func (m *Manager) RecordBackup(times metadata.BackupTimes, positions []metadata.BackupPosition) error {
-	m.changing.Lock()
-	defer m.changing.Unlock()
-	image, edit := m.store.Image(), metadata.RecordBackup{Times: times}
-	for _, position := range positions {
-		if state, found := image.Partition(position.TopicID, position.Index); found && state.BackedUpTo != position.Offset {
-			edit.Positions = append(edit.Positions, position)
+	return m.Change(func(image *metadata.Image) ([]metadata.Edit, error) {
+		edit := metadata.RecordBackup{Times: times}
+		for _, position := range positions {
+			if state, found := image.Partition(position.TopicID, position.Index); found && state.BackedUpTo != position.Offset {
+				edit.Positions = append(edit.Positions, position)
+			}
 		}
-	}
-	defer m.publish()
-	_, err := m.store.Commit(edit)
-	return err
+		return []metadata.Edit{edit}, nil
+	})
 }
 
 // SetLease durably notes that a lease has begun or ended.
 func (m *Manager) SetLease(edit metadata.SetLease) error {
-	m.changing.Lock()
-	defer m.changing.Unlock()
-	defer m.publish()
-	_, err := m.store.Commit(edit)
+	_, err := m.Commit(edit)
 	return err
 }

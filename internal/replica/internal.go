@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 
@@ -36,11 +37,29 @@ func (m *Manager) AutomaticTopic(name string) (NewTopic, bool) {
 	default:
 		return topic, !IsInternal(name)
 	}
-	topic.Partitions = internal.Partitions
+	topic.Partitions, topic.ReplicationFactor = internal.Partitions, cmp.Or(internal.ReplicationFactor, m.internalFactor())
 	topic.Settings = map[string]string{
 		"cleanup.policy": "compact", "compression.type": "producer", "segment.bytes": strconv.FormatInt(internal.SegmentBytes, 10),
 	}
+	if internal.MinInSync == 0 && topic.ReplicationFactor >= 3 {
+		internal.MinInSync = 2
+	}
+	if internal.MinInSync > 1 {
+		topic.Settings["min.insync.replicas"] = strconv.Itoa(internal.MinInSync)
+	}
 	return topic, true
+}
+
+// internalFactor counts the brokers that have not registered yet too, so that the first to start does not
+// create an internal topic for itself alone.
+func (m *Manager) internalFactor() (factor int16) {
+	const wanted = 3
+	for _, member := range m.Image().Members() {
+		if member.IsBroker && !member.Removed {
+			factor = min(factor+1, wanted)
+		}
+	}
+	return max(factor, 1)
 }
 
 // logConfig is a topic's settings as its logs take them. Whatever those say, a coordinator's state

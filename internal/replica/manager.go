@@ -1,13 +1,12 @@
 // Package replica presents partitions as clients see them. It joins the metadata, which says what
-// should exist, to the log manager, which has the files, and keeps the two in step across crashes:
+// should exist and who leads it, to the log manager, which has the files. A change is committed first, and
+// each broker then brings its own logs in line, again after a crash if need be:
 //
 //	create: commit the topic; create its directories; commit that they are placed; serve it
-//	delete: commit a tombstone; stop serving; delete the directories; commit that it is forgotten
+//	delete: commit a tombstone; delete or shelve the directories; commit that it is forgotten
 //
-// undelete.go has the steps for a topic that is kept for a while after its deletion.
-//
-// So a partition that is not placed has never been served and can be created at any time, while one
-// that is placed but has no directory has lost its data, and stays offline.
+// So a replica that is not placed has never had a record and can be created at any time, while one
+// that is placed but has no directory has lost its data. It is copied again, or else stays offline.
 //
 // Errors that have a Kafka code wrap it. Any other error is a storage failure.
 package replica
@@ -28,18 +27,21 @@ import (
 	"github.com/cordwood/cordwood/logmanager"
 )
 
-// Options are the parts that a Manager joins. The caller closes them; a Manager needs no closing.
+// Options are the parts that a Manager joins. The caller closes them, after the Manager.
 type Options struct {
 	// Logs is open but not yet loaded.
 	Logs     *logmanager.Manager
 	Store    *metadata.Store
 	Settings *config.Broker
-	Logger   *slog.Logger
+	// Cluster is nil for a lone broker, which commits to Store by itself.
+	Cluster *Cluster
+	Logger  *slog.Logger
 	// Now, if set, is the clock that undelete windows go by.
 	Now func() time.Time
 }
 
-// Manager owns a broker's partitions. It starts no goroutines and is safe for concurrent use.
+// Manager owns a broker's partitions. It is safe for concurrent use. A lone broker's starts no goroutines
+// and needs no closing.
 type Manager struct {
 	logs     *logmanager.Manager
 	store    *metadata.Store
@@ -47,116 +49,148 @@ type Manager struct {
 	logger   *slog.Logger
 	nodeID   int32
 	now      func() time.Time
-	// startedBlind says that a log directory was offline from the start, so its partitions are unknown.
-	startedBlind bool
+	// node is nil for a lone broker.
+	node *node
 
-	// changing serialises changes to topics and settings. Produces and fetches never take it.
-	changing sync.Mutex
-	// mirroring is held from the check of a mirror's end through the append, and by Promote, before changing.
-	mirroring sync.Mutex
-	// served lags behind the store while a change is under way, so that clients never see half of it.
+	// The locks are taken in this order. Produces and fetches never take them.
+	//
+	// mirroring is held from the check of a mirror's end through the append, and by Promote.
+	// changing serialises this broker's changes to topics and settings.
+	// settling is held while the logs are brought in line with the metadata, and guards local.
+	mirroring, changing, settling lock
+	local                         local
+	// served lags behind the store until the logs are in line, so that clients never see half of a change.
 	served atomic.Pointer[servedImage]
 
 	producerIDs producerIDBlock
 }
 
-// Open recovers the logs and finishes the topic changes that a crash interrupted.
+// lock is a mutex for holders that wait for other nodes, so that waiting for it can be given up.
+type lock chan struct{}
+
+func newLock() lock { return make(lock, 1) }
+
+func (l lock) take(ctx context.Context) error {
+	select {
+	case l <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (l lock) tryTake() bool {
+	select {
+	case l <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l lock) release() { <-l }
+
+// Open recovers the logs and finishes the changes that a crash interrupted. In a cluster it first waits for
+// the quorum, and afterwards registers the broker.
 func Open(ctx context.Context, options Options) (*Manager, error) {
 	m := &Manager{
-		logs:     options.Logs,
-		store:    options.Store,
-		settings: options.Settings,
-		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
-		nodeID:   options.Logs.NodeID(),
-		now:      options.Now,
+		logs: options.Logs, store: options.Store, settings: options.Settings, nodeID: options.Logs.NodeID(), now: options.Now,
+		logger:    cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
+		mirroring: newLock(), changing: newLock(), settling: newLock(), producerIDs: producerIDBlock{lock: newLock()},
+		local: local{buried: map[metadata.TopicID]bool{}, unfinished: map[metadata.TopicID]error{}, withheld: map[partitionID]bool{}},
 	}
 	if m.now == nil {
 		m.now = time.Now
 	}
-	if m.store.Image().IsUnclaimed() && m.nodeID != metadata.Unclaimed {
-		if _, err := m.store.Commit(metadata.Claim{Node: m.nodeID}); err != nil {
+	if options.Cluster != nil {
+		m.node = newNode(m, *options.Cluster)
+		if err := m.node.catchUp(ctx); err != nil {
 			return nil, err
 		}
 	}
-	m.publish()
-	image := m.Image()
-	topics := slices.Collect(image.Topics())
-	configs, err := logConfigs(m.Layers(image), topics)
+	image := m.store.Image()
+	m.publish(image)
+	configs, err := logConfigs(m.Layers(image), slices.Collect(image.Topics()))
 	if err != nil {
 		return nil, err
 	}
-	if err := m.logs.Load(ctx, catalog(image, configs)); err != nil {
+	if err := m.logs.Load(ctx, m.catalog(image, configs)); err != nil {
 		return nil, err
 	}
-	m.startedBlind = len(m.logs.Offline()) > 0
-	m.lead(image, topics)
-	// The other partitions can be served without these two steps, and both are tried again later.
-	if err := m.forgetDeleted(); err != nil {
-		m.logger.Warn("cannot record that deleted topics are gone", "error", err)
+	m.withhold(image)
+	// The other partitions can be served without those that fail, which are tried again later.
+	if err := m.settle(ctx); err != nil {
+		m.logger.Warn("cannot record which partitions this broker has; some may be offline for now", "error", err)
 	}
-	if err := m.placeAgain(topics); err != nil {
-		m.logger.Error("cannot finish creating partitions; they are offline for now", "error", err)
+	if m.node != nil {
+		if err := m.node.start(ctx); err != nil {
+			m.node.stop()
+			return nil, err
+		}
 	}
-	m.publish()
 	return m, nil
 }
 
+// Claim gives a node the metadata that was restored without one. It comes before anything else is committed.
+func Claim(store *metadata.Store, nodeID int32) (err error) {
+	if store.Image().IsUnclaimed() && nodeID != metadata.Unclaimed {
+		_, err = store.Commit(metadata.Claim{Node: nodeID})
+	}
+	return err
+}
+
+// NoMetadataError says why a partition's directory keeps a broker with a new store from starting.
+func NoMetadataError(p logmanager.Partition) error {
+	return fmt.Errorf("the log directories hold partition %q but no cordwood-metadata files: "+
+		"if they are Kafka's, run `broker adopt --config server.properties`; if the metadata was lost, restore those files", p.String())
+}
+
 // catalog decides the fate of each partition directory that recovery finds.
-func catalog(image *metadata.Image, configs map[metadata.TopicID]log.Config) logmanager.Catalog {
+func (m *Manager) catalog(image *metadata.Image, configs map[metadata.TopicID]log.Config) logmanager.Catalog {
 	return func(p logmanager.Partition, id [16]byte) (logmanager.Fate, log.Config, error) {
 		if image.Sequence() == 0 {
-			return logmanager.Stray, log.Config{}, fmt.Errorf(
-				"the log directories hold partition %q but no cordwood-metadata files: "+
-					"if they are Kafka's, run `broker adopt --config server.properties`; if the metadata was lost, restore those files", p.String())
+			return logmanager.Stray, log.Config{}, NoMetadataError(p)
 		}
-		if tombstone, deleted := image.Tombstone(id); tombstone.Window != nil {
+		if tombstone, deleted := image.Tombstone(id); tombstone.Window != nil && slices.Contains(tombstone.Nodes, m.nodeID) {
+			// Its high watermark is of no interest, and nothing else of a config matters to recovery.
 			return logmanager.Shelve, log.Config{}, nil
 		} else if deleted {
 			return logmanager.Discard, log.Config{}, nil
 		}
-		if topic, found := image.TopicByID(id); found && topic.Name == p.Topic && p.Index < topic.PartitionCount {
-			return logmanager.Keep, configs[topic.ID], nil
+		topic, _ := image.TopicByID(id)
+		switch state, found := image.Partition(id, p.Index); {
+		case found && m.node != nil && !slices.Contains(state.Replicas, m.nodeID):
+			return logmanager.Discard, log.Config{}, nil // It has been reassigned.
+		case found && topic.Name == p.Topic:
+			return logmanager.Keep, configFor(configs[id], state), nil
 		}
 		return logmanager.Stray, log.Config{}, nil
 	}
 }
 
-// lead begins the leader epoch of every placed partition. A lone broker is the only one that can
-// have written to them, so the epoch stays the same from one start to the next.
-func (m *Manager) lead(image *metadata.Image, topics []metadata.Topic) {
-	for _, topic := range topics {
-		for state := range image.Partitions(topic.ID) {
-			if !state.IsPlacedOn(m.nodeID) {
-				continue
-			}
-			partition, err := m.open(topic, state)
-			if err == nil {
-				err = partition.Log.BeginEpoch(state.LeaderEpoch)
-			}
-			if err != nil {
-				m.logger.Error("partition is offline", "topic", topic.Name, "partition", state.Index, "error", err)
-			}
-		}
-	}
+func configFor(config log.Config, state metadata.Partition) log.Config {
+	config.Replicated = state.IsReplicated()
+	return config
 }
 
-// forgetDeleted drops the tombstones that have no window, unless an offline directory may still need one.
-func (m *Manager) forgetDeleted() error {
-	var edits []metadata.Edit
-	for tombstone := range m.store.Image().Tombstones() {
-		if tombstone.Window == nil {
-			edits = append(edits, metadata.ForgetTopic{TopicID: tombstone.ID})
-		}
-	}
-	if len(edits) == 0 || len(m.logs.Offline()) > 0 {
-		return nil
-	}
-	_, err := m.store.Commit(edits...)
-	return err
+// servedImage is an image with the partitions of each topic in a slice, made when the topic is first
+// used. Produces and fetches would otherwise search the image's tree for every partition.
+type servedImage struct {
+	*metadata.Image
+	partitions sync.Map // From metadata.TopicID to []metadata.Partition.
+	replaced   chan struct{}
 }
 
-func (m *Manager) publish() {
-	if old := m.served.Swap(&servedImage{Image: m.store.Image(), replaced: make(chan struct{})}); old != nil {
+func (s *servedImage) partitionsOf(id metadata.TopicID) []metadata.Partition {
+	found, cached := s.partitions.Load(id)
+	if !cached {
+		found, _ = s.partitions.LoadOrStore(id, slices.Collect(s.Partitions(id)))
+	}
+	return found.([]metadata.Partition)
+}
+
+func (m *Manager) publish(image *metadata.Image) {
+	if old := m.served.Swap(&servedImage{Image: image, replaced: make(chan struct{})}); old != nil {
 		close(old.replaced)
 	}
 }

@@ -42,7 +42,7 @@ func TestPartitionWhoseDirectoryIsGoneStaysOfflineUntilItsTopicIsDeleted(t *test
 	if _, coded := errors.AsType[*kerr.Error](err); err == nil || coded || !strings.Contains(err.Error(), "directory is missing") {
 		t.Errorf("got %v, want a storage error that says what is wrong", err)
 	}
-	if leaders := n.leaders("topic"); !slices.Equal(leaders, []int32{1, replica.NoLeader}) {
+	if leaders := n.leaders("topic"); !slices.Equal(leaders, []int32{1, metadata.NoLeader}) {
 		t.Errorf("the leaders are %v", leaders)
 	}
 	must(t, n.grow("topic", 3))
@@ -73,7 +73,7 @@ func TestDirectoryWithoutARecordOfItsDeletionIsSetAsideNotRemoved(t *testing.T) 
 	n := boot(t, crashfs.New(1))
 	must(t, errors.Join(n.create("topic", 1), n.write("topic", 0)))
 	id := n.Topic("topic").ID
-	_, err := n.store.Commit(metadata.DeleteTopic{TopicID: id}, metadata.ForgetTopic{TopicID: id})
+	_, err := n.store.Commit(metadata.DeleteTopic{TopicID: id}, metadata.ForgetTopic{TopicID: id, Node: 1})
 	must(t, errors.Join(err, n.stop()))
 
 	n = boot(t, n.disk)

@@ -39,7 +39,7 @@ func (p Partition) MirrorMarker(producerID int64) (Write, error) {
 	if producerID&foreignProducer != 0 {
 		return Write{}, ErrMirror
 	}
-	return Write{log: p.Log}, nil
+	return Write{to: p}, nil
 }
 
 // checkMirrorKept refuses to turn a topic into a mirror or back by its settings.
@@ -61,9 +61,11 @@ type MirroredWrite struct {
 // AppendMirrored stores another cluster's batches at their own offsets, under this partition's leader
 // epoch and with foreignProducer in their producer ids. It modifies the batches but does not keep them.
 // After an error the partition may hold some of them.
-func (m *Manager) AppendMirrored(in extension.MirrorBatches) (MirroredWrite, error) {
-	m.mirroring.Lock()
-	defer m.mirroring.Unlock()
+func (m *Manager) AppendMirrored(ctx context.Context, in extension.MirrorBatches) (MirroredWrite, error) {
+	if err := m.mirroring.take(ctx); err != nil {
+		return MirroredWrite{}, err
+	}
+	defer m.mirroring.release()
 	topic := m.TopicByID(metadata.TopicID(in.TopicID))
 	p, err := topic.Partition(in.Partition, NoEpoch)
 	if err != nil {
@@ -83,19 +85,19 @@ func (m *Manager) AppendMirrored(in extension.MirrorBatches) (MirroredWrite, err
 	if err := adoptBatches(in, p.LeaderEpoch); err != nil {
 		return MirroredWrite{}, err
 	}
-	written := MirroredWrite{write: Write{log: p.Log}}
+	written := MirroredWrite{write: Write{to: p}}
 	if in.End == 0 {
 		written.start = in.From
 	} else if in.From > in.End {
 		// Their markers may be among what is lost, and a later one of the same producer would decide them.
-		aborted, err := abortOpen(p, batch.Batch(in.Batches).BaseOffset())
+		aborted, err := abortOpen(p, math.MaxInt64, batch.Batch(in.Batches).BaseOffset())
 		if err != nil {
 			return MirroredWrite{}, err
 		}
 		m.logger.Warn("a mirror skips records that its source no longer has",
 			"partition", p.Log.Name(), "from", in.End, "to", in.From, "aborted_transactions", aborted)
 	}
-	err = p.Log.AppendReplicated(in.Batches)
+	err = p.Leader().AppendReplicated(in.Batches)
 	written.write.NextOffset = p.Log.Offsets().End
 	return written, err
 }
@@ -129,20 +131,24 @@ func (w MirroredWrite) Commit(ctx context.Context) (log.Offsets, error) {
 	err := w.write.Commit(ctx)
 	if err == nil && w.start > 0 {
 		// A log that is only compacted keeps its start, and has a gap there like any other.
-		if _, err = w.write.log.DeleteRecords(w.start); errors.Is(err, kerr.PolicyViolation) {
+		if _, err = w.write.to.Log.DeleteRecords(w.start); errors.Is(err, kerr.PolicyViolation) {
 			err = nil
 		}
 	}
-	return w.write.log.Offsets(), err
+	return w.write.to.Log.Offsets(), err
 }
 
 func openTransactions(p Partition) []log.Producer {
 	return slices.DeleteFunc(p.Log.Producers(), func(producer log.Producer) bool { return producer.TxnFirstOffset < 0 })
 }
 
-// abortOpen appends an abort marker for each open transaction, as far as they fit below an offset.
-func abortOpen(p Partition, below int64) (aborted int, _ error) {
+// abortOpen appends an abort marker for each open transaction that began before one offset, as far as they fit
+// below another.
+func abortOpen(p Partition, begunBefore, below int64) (aborted int, _ error) {
 	for _, producer := range openTransactions(p) {
+		if producer.TxnFirstOffset >= begunBefore {
+			continue
+		}
 		end := p.Log.Offsets().End
 		if end >= below {
 			break
@@ -150,7 +156,7 @@ func abortOpen(p Partition, below int64) (aborted int, _ error) {
 		marker := batch.NewMarker(producer.ID, producer.Epoch, batch.Marker{CoordinatorEpoch: max(producer.CoordinatorEpoch, 0)}, time.Now().UnixMilli())
 		marker.SetBaseOffset(end)
 		marker.SetLeaderEpoch(p.LeaderEpoch)
-		if err := p.Log.AppendReplicated(marker); err != nil {
+		if err := p.Leader().AppendReplicated(marker); err != nil {
 			return aborted, err
 		}
 		aborted++
@@ -162,11 +168,11 @@ func abortOpen(p Partition, below int64) (aborted int, _ error) {
 // transaction that is open in them, so it refuses if there is one, or with abort aborts them first and
 // returns their number.
 func (m *Manager) Promote(ctx context.Context, ids []metadata.TopicID, abort bool) (aborted int, _ error) {
-	m.mirroring.Lock()
-	defer m.mirroring.Unlock()
-	m.changing.Lock()
-	defer m.changing.Unlock()
-	var edits []metadata.Edit
+	if err := m.mirroring.take(ctx); err != nil {
+		return 0, err
+	}
+	defer m.mirroring.release()
+	var promoted []metadata.TopicID
 	var partitions []Partition
 	var names []string
 	for _, id := range ids {
@@ -185,14 +191,12 @@ func (m *Manager) Promote(ctx context.Context, ids []metadata.TopicID, abort boo
 			}
 			partitions = append(partitions, p)
 		}
-		settings := maps.Clone(topic.Settings)
-		delete(settings, extension.MirrorSetting)
-		edits, names = append(edits, metadata.SetTopicSettings{TopicID: id, Settings: settings}), append(names, topic.Name)
+		promoted, names = append(promoted, id), append(names, topic.Name)
 	}
 	for _, p := range partitions {
-		count, err := abortOpen(p, math.MaxInt64)
+		count, err := abortOpen(p, math.MaxInt64, math.MaxInt64)
 		if aborted += count; err == nil {
-			err = p.Log.Commit(ctx, p.Log.Offsets().End)
+			err = p.Leader().Commit(ctx, p.Log.Offsets().End)
 		}
 		if err != nil {
 			return aborted, err
@@ -201,8 +205,16 @@ func (m *Manager) Promote(ctx context.Context, ids []metadata.TopicID, abort boo
 			m.logger.Warn("aborted the transactions that a mirror's source left open", "partition", p.Log.Name(), "count", count)
 		}
 	}
-	defer m.publish()
-	if _, err := m.store.Commit(edits...); err != nil {
+	err := m.Change(func(image *metadata.Image) (edits []metadata.Edit, _ error) {
+		for _, id := range promoted {
+			topic, _ := image.TopicByID(id)
+			settings := maps.Clone(topic.Settings)
+			delete(settings, extension.MirrorSetting)
+			edits = append(edits, metadata.SetTopicSettings{TopicID: id, Settings: settings})
+		}
+		return edits, nil
+	})
+	if err != nil {
 		return aborted, err
 	}
 	for _, name := range names {

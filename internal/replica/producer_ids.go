@@ -1,7 +1,9 @@
 package replica
 
 import (
-	"sync"
+	"errors"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/metadata"
 )
@@ -10,22 +12,28 @@ import (
 const producerIDsPerBlock = 1000
 
 type producerIDBlock struct {
-	mu        sync.Mutex
+	lock
 	next, end int64
 }
 
-// NewProducerID returns an id that has never been returned before, not even before a crash.
+// NewProducerID returns an id that no broker has returned before, not even before a crash. In a cluster it
+// may wait for the quorum.
 func (m *Manager) NewProducerID() (int64, error) {
+	ctx, cancel := m.patience()
+	defer cancel()
 	block := &m.producerIDs
-	block.mu.Lock()
-	defer block.mu.Unlock()
-	if block.next == block.end {
+	if err := block.take(ctx); err != nil {
+		return 0, err
+	}
+	defer block.release()
+	for block.next == block.end {
 		first := m.store.Image().NextProducerID()
-		edit := metadata.AllocateProducerIDs{Node: m.nodeID, First: first, Count: producerIDsPerBlock}
-		if _, err := m.store.Commit(edit); err != nil {
+		_, err := m.commit(ctx, metadata.AllocateProducerIDs{Node: m.nodeID, First: first, Count: producerIDsPerBlock})
+		if err == nil {
+			block.next, block.end = first, first+producerIDsPerBlock
+		} else if taken := errors.Is(err, kerr.InvalidRequest) && m.store.Image().NextProducerID() > first; !taken {
 			return 0, err
 		}
-		block.next, block.end = first, first+producerIDsPerBlock
 	}
 	block.next++
 	return block.next - 1, nil

@@ -1,14 +1,12 @@
 package replica
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/log"
-	"github.com/cordwood/cordwood/logmanager"
 )
 
 // Scope is what a set of overrides belongs to: Topic, Group or, if both are empty, the broker Node,
@@ -62,45 +60,29 @@ func (m *Manager) DescribeSettings(image *metadata.Image, scope Scope) ([]config
 // AlterSettings returns an outcome for each alteration. Those without an error are durable and in
 // effect, unless validateOnly is set.
 func (m *Manager) AlterSettings(alterations []Alteration, validateOnly bool) []Outcome {
-	m.changing.Lock()
-	defer m.changing.Unlock()
-	plan := m.newPlan()
-	for _, alteration := range alterations {
-		switch {
+	plan := m.carryOut(len(alterations), validateOnly, func(p *plan, i int) {
+		switch alteration := alterations[i]; {
 		case alteration.Scope.Topic != "":
-			edit, err := m.planTopicSettings(plan.image, alteration)
-			plan.add(edit.TopicID, edit, err)
+			edit, err := m.planTopicSettings(p.image, alteration)
+			p.add(edit.TopicID, edit, err)
 		case alteration.Scope.Group != "":
-			edit, err := m.planGroupSettings(plan.image, alteration)
-			plan.add(metadata.TopicID{}, edit, err)
+			edit, err := m.planGroupSettings(p.image, alteration)
+			p.add(metadata.TopicID{}, edit, err)
 		default:
-			edit, err := m.planBrokerSettings(plan.image, alteration)
-			plan.add(metadata.TopicID{}, edit, err)
+			edit, err := m.planBrokerSettings(p.image, alteration)
+			p.add(metadata.TopicID{}, edit, err)
 		}
-	}
-	if validateOnly {
-		return plan.outcomes
-	}
-	defer m.publish()
-	image, err := m.store.Commit(plan.edits...)
-	if err != nil {
-		return failAll(plan.outcomes, err)
-	}
-	affected := plan.topics
+	})
 	for i, outcome := range plan.outcomes {
 		switch scope := alterations[i].Scope; {
-		case outcome.Err != nil:
+		case outcome.Err != nil || validateOnly:
 		case scope.Topic != "":
 			m.logger.Info("changed a topic's settings", "topic", scope.Topic, "overrides", outcome.Topic.Settings)
 		case scope.Group != "":
-			m.logger.Info("changed a group's settings", "group", scope.Group, "overrides", image.GroupSettings(scope.Group))
+			m.logger.Info("changed a group's settings", "group", scope.Group, "overrides", plan.image.GroupSettings(scope.Group))
 		default:
-			m.logger.Info("changed the defaults for topics", "broker", scope.Node, "overrides", image.BrokerSettings(scope.Node))
-			affected = slices.Collect(image.Topics())
+			m.logger.Info("changed the defaults for topics", "broker", scope.Node, "overrides", plan.image.BrokerSettings(scope.Node))
 		}
-	}
-	if err := m.configure(image, affected); err != nil {
-		m.logger.Error("some partitions keep their old settings until the next start", "error", err)
 	}
 	return plan.outcomes
 }
@@ -158,24 +140,11 @@ func (m *Manager) planBrokerSettings(image *metadata.Image, alteration Alteratio
 	return edit, err
 }
 
-// configure gives the topics' logs the settings that image implies. An offline partition is left
-// out: it gets them when it is next loaded or placed.
-func (m *Manager) configure(image *metadata.Image, topics []metadata.Topic) error {
-	configs, err := logConfigs(m.Layers(image), topics)
-	if err != nil {
-		return err
+// logConfigs leaves out the topics that have an error, and returns the first.
+func logConfigs(layers config.Layers, topics []metadata.Topic) (_ map[metadata.TopicID]log.Config, first error) {
+	if len(topics) == 0 {
+		return nil, nil
 	}
-	for _, topic := range topics {
-		for state := range image.Partitions(topic.ID) {
-			if _, offline := m.open(topic, state); offline == nil {
-				err = errors.Join(err, m.logs.SetConfig(logmanager.Partition{Topic: topic.Name, Index: state.Index}, configs[topic.ID]))
-			}
-		}
-	}
-	return err
-}
-
-func logConfigs(layers config.Layers, topics []metadata.Topic) (map[metadata.TopicID]log.Config, error) {
 	// Most topics override nothing.
 	inherited, err := layers.LogConfig(nil)
 	if err != nil {
@@ -185,17 +154,11 @@ func logConfigs(layers config.Layers, topics []metadata.Topic) (map[metadata.Top
 	for _, topic := range topics {
 		if len(topic.Settings) == 0 && !hasCoordinator(topic.Name) {
 			configs[topic.ID] = inherited
-		} else if configs[topic.ID], err = logConfig(layers, topic.Name, topic.Settings); err != nil {
-			return nil, fmt.Errorf("the broker's settings do not fit those of topic %q: %w", topic.Name, err)
+		} else if own, err := logConfig(layers, topic.Name, topic.Settings); err == nil {
+			configs[topic.ID] = own
+		} else if first == nil {
+			first = fmt.Errorf("the broker's settings do not fit those of topic %q: %w", topic.Name, err)
 		}
 	}
-	return configs, nil
-}
-
-// Commit makes edits that concern no log, all or none. On return they are durable, and Image has them.
-func (m *Manager) Commit(edits ...metadata.Edit) (*metadata.Image, error) {
-	m.changing.Lock()
-	defer m.changing.Unlock()
-	defer m.publish()
-	return m.store.Commit(edits...)
+	return configs, first
 }

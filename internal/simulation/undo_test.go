@@ -91,7 +91,7 @@ func (w *world) undeleteTopic(slot int) bool {
 	t := w.deleted[i]
 	w.note("undelete %s", t.name)
 	w.topics[slot], w.deleted = t, slices.Delete(w.deleted, i, i+1)
-	if _, err := w.replicas.Undelete(context.Background(), t.id); !w.tolerate(err) {
+	if _, err := w.replicas.Undelete(t.id); !w.tolerate(err) {
 		return true // As it is still deleting, either outcome is right.
 	}
 	t.deleting = false

@@ -92,6 +92,9 @@ func (c *Coordinator) Close() {
 // the topic on first use.
 func (c *Coordinator) Partition(id string) (int32, error) { return c.runtime.Partition(id) }
 
+// Find returns the broker that coordinates an id. It creates the topic on first use.
+func (c *Coordinator) Find(id string) (int32, error) { return c.runtime.Find(id) }
+
 // InitProducer aborts the id's open transaction, fences its producer, and returns the next. A client that
 // has been the producer says which in claimed, and any other gives NoProducer.
 func (c *Coordinator) InitProducer(ctx context.Context, id string, timeoutMs int32, claimed Producer) (producer Producer, _ error) {

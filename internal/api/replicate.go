@@ -1,0 +1,34 @@
+// Replicate is a follower's fetch. It needs CLUSTER_ACTION, and no quota applies to it.
+
+package api
+
+import (
+	"context"
+
+	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/wire"
+)
+
+// replicateBytes lets a request name every partition that a broker can have.
+const replicateBytes = 16 << 20
+
+// replicateRoute has the batches copied straight into the reply.
+func replicateRoute() route {
+	r := own(extension.Replicate, replicateBytes, nil)
+	r.serve = func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
+		start := len(reply.Bytes)
+		err := c.needOnCluster(opClusterAction)
+		var request extension.ReplicateRequest
+		if err == nil {
+			request, err = extension.Replicate.ReadRequest(body)
+		}
+		if err == nil {
+			reply.Bytes, err = c.replicas.Replicate(ctx, request, extension.AppendRefusal(reply.Bytes, 0, ""))
+		}
+		if err != nil {
+			reply.Bytes = extension.AppendRefusal(reply.Bytes[:start], c.code(err), explain(err))
+		}
+		return nil
+	}
+	return r
+}

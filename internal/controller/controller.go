@@ -1,0 +1,141 @@
+// Package controller is what the quorum's leader does of its own accord: it fences the brokers that it cannot
+// hear, and holds the elections that nobody asks for. Every other decision follows from the metadata's edits.
+//
+// Any node may run it. All that it commits is safe from a leader that has been deposed, since fencing a broker
+// never loses a record, and an election is judged when it is applied.
+package controller
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/quorum"
+)
+
+const (
+	uncleanCheckInterval = time.Second
+	commitTimeout        = 2 * time.Second
+	// maxElections bounds the partitions that change their leader at once, as in Kafka.
+	maxElections = 1000
+)
+
+// Controller runs until it is closed.
+type Controller struct {
+	quorum   *quorum.Node
+	settings *config.Broker
+	logger   *slog.Logger
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+}
+
+// Start needs no log to be loaded.
+func Start(node *quorum.Node, settings *config.Broker, logger *slog.Logger) *Controller {
+	ctx, cancel := context.WithCancel(context.Background())
+	c := &Controller{quorum: node, settings: settings, logger: logger, cancel: cancel}
+	c.running.Go(func() { c.run(ctx) })
+	return c
+}
+
+// Close waits for the work in progress.
+func (c *Controller) Close() {
+	c.cancel()
+	c.running.Wait()
+}
+
+func (c *Controller) run(ctx context.Context) {
+	cluster := c.settings.Cluster
+	ticker := time.NewTicker(cluster.ElectionTimeout / 10)
+	defer ticker.Stop()
+	var checked *metadata.Image
+	for uncleanAt, balanceAt := time.Now(), time.Now(); ; {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		status, image := c.quorum.Status(), c.quorum.Image()
+		if status.Leader != c.settings.NodeID {
+			continue
+		}
+		c.fence(ctx, status, image)
+		if time.Since(uncleanAt) >= uncleanCheckInterval && image != checked {
+			if uncleanAt = time.Now(); c.elect(ctx, image, true) {
+				checked = image
+			}
+		}
+		if cluster.BalanceLeaders && time.Since(balanceAt) >= cluster.BalanceInterval && c.elect(ctx, image, false) {
+			balanceAt = time.Now()
+		}
+	}
+}
+
+func (c *Controller) commit(ctx context.Context, edit metadata.Edit) bool {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	_, err := c.quorum.Commit(ctx, edit)
+	return err == nil // If it is still needed, it is tried again.
+}
+
+func (c *Controller) fence(ctx context.Context, status *quorum.Status, image *metadata.Image) {
+	members := map[uint64]quorum.MemberStatus{}
+	for _, member := range status.Members {
+		members[member.ID] = member
+	}
+	for _, broker := range image.Brokers() {
+		var reason string
+		switch member, known := members[broker.Member]; {
+		case broker.State == metadata.Fenced:
+			continue
+		case !known:
+			if current, _ := image.Member(broker.ID); current.ID == broker.Member {
+				continue // The status is older than the image.
+			}
+			reason = "its node has come back with other disks"
+		case member.Gone:
+			reason = "its port refuses connections"
+		case member.Silence >= c.settings.Cluster.SessionTimeout:
+			reason = "it has been silent for broker.session.timeout.ms"
+		default:
+			continue
+		}
+		if c.commit(ctx, metadata.SetBrokerState{Node: broker.ID, Epoch: broker.Epoch, State: metadata.Fenced}) {
+			c.logger.Warn("fenced a broker", "broker", broker.ID, "because", reason)
+		}
+	}
+}
+
+// elect reports whether it has held all the elections that are due.
+func (c *Controller) elect(ctx context.Context, image *metadata.Image, unclean bool) (done bool) {
+	layers := config.Layers{Static: c.settings, ClusterDefault: image.BrokerSettings(metadata.ClusterDefault), Dynamic: image.BrokerSettings(c.settings.NodeID)}
+	edit, count := metadata.ElectLeaders{Unclean: unclean}, 0
+	for topic := range image.Topics() {
+		for state := range image.Partitions(topic.ID) {
+			if _, err := image.Candidate(state, unclean); err != nil || count == maxElections {
+				continue
+			}
+			if unclean {
+				if config, err := layers.LogConfig(topic.Settings); err != nil || !config.UncleanElection {
+					break
+				}
+				c.logger.Error("electing a leader that may lack committed records, as unclean.leader.election.enable allows",
+					"topic", topic.Name, "partition", state.Index)
+			}
+			edit.Partitions.Add(topic.ID, state.Index)
+			count++
+		}
+	}
+	if count == 0 {
+		return true
+	}
+	if !c.commit(ctx, edit) {
+		return false
+	}
+	if !unclean {
+		c.logger.Info("gave partitions back to their preferred leaders", "partitions", count)
+	}
+	return count < maxElections
+}

@@ -1,0 +1,76 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+)
+
+// startPollInterval is how often AwaitStart looks. Cuts are rare, so followers do not announce them.
+const startPollInterval = 2 * time.Millisecond
+
+// Follower is another replica, as the leader knows it.
+type Follower struct {
+	Node int32
+	// Kept, Start and End are as in log.Offsets. End is -1 until the replica has been heard in this epoch.
+	Kept, Start, End int64
+	InSync, Eligible bool
+	// CaughtUp is when it last had all that the leader had, or zero.
+	CaughtUp time.Time
+}
+
+// Followers describes the other replicas.
+func (p Partition) Followers() []Follower {
+	s := p.leadership
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	followers := make([]Follower, len(s.followers))
+	for i, f := range s.followers {
+		followers[i] = Follower{
+			Node: f.node, Kept: f.position.Kept, Start: f.position.Start, End: f.position.End, CaughtUp: f.caughtUp,
+			InSync: slices.Contains(s.state.ISR, f.node), Eligible: slices.Contains(s.state.Eligible, f.node),
+		}
+	}
+	return followers
+}
+
+// AwaitStart waits until every replica that could be elected has removed and hidden what this one has, so that
+// a cut or its undoing outlasts a change of leader.
+func (p Partition) AwaitStart(ctx context.Context) error {
+	if p.leadership == nil {
+		return nil
+	}
+	ticker := time.NewTicker(startPollInterval)
+	defer ticker.Stop()
+	for {
+		own := p.Log.Offsets()
+		done := !slices.ContainsFunc(p.Followers(), func(f Follower) bool {
+			return (f.InSync || f.Eligible) && (f.End < 0 || f.Kept < own.Kept() || f.Start != max(own.Start, f.Kept))
+		})
+		if p.leadership.ended.Load() {
+			return kerr.NotLeaderForPartition
+		} else if done {
+			return nil
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return fmt.Errorf("%w: the leader of %s has done it, and not all of its followers have yet", kerr.RequestTimedOut, p.Log.Name())
+		}
+	}
+}
+
+// CheckHighWatermark fails while a new leader cannot tell how far its predecessor had committed. Until then,
+// an end offset that it gave could be lower than one that a client has had.
+func (p Partition) CheckHighWatermark() error {
+	if s := p.leadership; s != nil && p.Log.Offsets().HighWatermark < s.epochStart {
+		return fmt.Errorf("%w: the leader is new, and has not heard from its followers yet", kerr.OffsetNotAvailable)
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/batch"
+	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/log"
+)
+
+// following is this broker following one partition's leader, in one epoch.
+type following struct {
+	fetcher *fetcher
+	id      partitionID
+	log     *log.Log
+	epoch   int32
+
+	// turn is held while the log is being changed, and guards stopped. So after stop nothing more is
+	// appended, and no later position is reported.
+	turn    lock
+	stopped bool
+
+	// The rest belongs to the fetcher's goroutine.
+	reported extension.ReplicaPosition
+	backoff  backoff
+	retryAt  time.Time
+	problem  string
+}
+
+func (n *node) follow(id partitionID, state metadata.Partition, l *log.Log) {
+	n.mu.RLock()
+	old := n.followings[id]
+	n.mu.RUnlock()
+	if old != nil && old.log == l && old.epoch == state.LeaderEpoch {
+		return
+	}
+	n.resign(id)
+	l.Follow()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.fetchers[state.Leader] == nil {
+		n.fetchers[state.Leader] = startFetcher(n, state.Leader)
+	}
+	f := &following{fetcher: n.fetchers[state.Leader], id: id, log: l, epoch: state.LeaderEpoch, turn: newLock()}
+	n.followings[id] = f
+	f.fetcher.announce(f)
+}
+
+func (f *following) stop() {
+	_ = f.turn.take(context.Background())
+	f.stopped = true
+	f.turn.release()
+	f.fetcher.announce(f)
+}
+
+// position waits until what has been appended is stored. It reports false once the following has stopped.
+func (f *following) position(ctx context.Context) (_ extension.ReplicaPosition, active bool, err error) {
+	if err = f.turn.take(ctx); err != nil {
+		return extension.ReplicaPosition{}, false, err
+	}
+	defer f.turn.release()
+	if f.stopped {
+		return extension.ReplicaPosition{}, false, nil
+	}
+	err = f.log.Store(ctx)
+	offsets := f.log.Offsets()
+	return extension.ReplicaPosition{
+		PartitionID: f.id, LeaderEpoch: f.epoch, LastEpoch: f.log.EpochAt(offsets.End - 1), Kept: offsets.Kept(), Start: offsets.Start, End: offsets.End,
+	}, true, err
+}
+
+// take acts on a leader's news, and reports whether the leader must be told the position again.
+func (f *following) take(ctx context.Context, news *extension.ReplicaNews) (moved bool, _ error) {
+	if err := f.turn.take(ctx); err != nil {
+		return false, err
+	}
+	defer f.turn.release()
+	switch {
+	case f.stopped:
+		return false, nil
+	case news.ErrorCode != 0:
+		return false, kerr.ErrorForCode(news.ErrorCode)
+	case news.DivergedEpoch != NoEpoch:
+		return true, f.truncate(news)
+	}
+	if err := f.append(news); err != nil {
+		return false, err
+	}
+	f.log.SetReplicated(news.HighWatermark)
+	if err := f.log.FollowStart(news.Kept, news.Start); err != nil {
+		return false, err
+	}
+	offsets := f.log.Offsets()
+	return offsets.End != f.reported.End || offsets.Kept() != f.reported.Kept || offsets.Start != f.reported.Start, nil
+}
+
+// truncate cuts the log where the epoch that it may share with the leader ends first, here or there.
+func (f *following) truncate(news *extension.ReplicaNews) error {
+	offset := news.DivergedEnd
+	if _, own := f.log.EpochEnd(news.DivergedEpoch); own >= 0 {
+		offset = min(offset, own)
+	}
+	if highWatermark := f.log.Offsets().HighWatermark; offset < highWatermark {
+		f.fetcher.node.m.logger.Error("the leader lacks records that were committed, as after an unclean election; they are removed here too",
+			"partition", f.log.Name(), "first_offset", offset, "last_offset", highWatermark-1)
+	}
+	return f.log.TruncateTo(offset)
+}
+
+func (f *following) append(news *extension.ReplicaNews) error {
+	batches, end := news.Batches, f.reported.End
+	size, whole := batch.Peek(batches)
+	if len(batches) > 0 && (!whole || size > len(batches)) {
+		return fmt.Errorf("%w: the leader sent no whole batch", kerr.CorruptMessage)
+	}
+	first := news.Kept // Where the leader's records begin. Its start may lie within a batch.
+	if whole {
+		first = min(first, batch.Batch(batches).BaseOffset())
+	}
+	switch {
+	case end < news.Kept && end != first:
+		f.fetcher.node.m.logger.Info("the leader's log no longer reaches this replica's end, so it is rebuilt",
+			"partition", f.log.Name(), "end", end, "leader_start", news.Kept)
+		if err := f.log.Restart(first); err != nil {
+			return err
+		}
+	case whole && batch.Batch(batches).BaseOffset() < end:
+		// The leader's cleaner has put one empty batch in the place of several, of which this log has some.
+		b := batch.Batch(batches[:size])
+		if b.Count() > 0 || b.ProducerID() >= 0 {
+			return f.log.TruncateTo(b.BaseOffset())
+		}
+		if err := f.log.AppendReplicated(batch.Empty(end, b.LastOffset(), max(b.LeaderEpoch(), f.reported.LastEpoch))); err != nil {
+			return err
+		}
+		batches = batches[size:]
+	}
+	if len(batches) == 0 {
+		return nil
+	}
+	return f.log.AppendReplicated(batches)
+}
