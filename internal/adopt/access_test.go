@@ -42,6 +42,7 @@ func (s *site) expectAlice(access metadata.Access) {
 func TestACLsUsersAndQuotasCarryOver(t *testing.T) {
 	for _, release := range releases {
 		s := newSite(t, release, "killed")
+		delete(s.settings, "authorizer.class.name")
 		s.expectSaid(s.adopt(), "until authorizer.class.name is set")
 		s.expectAlice(s.image().Access())
 	}

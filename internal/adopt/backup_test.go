@@ -1,7 +1,9 @@
 package adopt_test
 
 import (
+	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/cordwood/cordwood/broker"
 	"github.com/cordwood/cordwood/internal/backup"
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 // Kafka's cleaner, epochs and coordinators leave logs that Cordwood's own never would.
@@ -24,7 +27,11 @@ func TestAnAdoptedBrokerIsBackedUpAndRestored(t *testing.T) {
 			t.Cleanup(client.Close)
 			return client
 		}
-		store, quiet := backup.NewDirStore(s.disk, "/store"), backup.Reporter{Progress: func(int64, int64) {}, Note: func(note string) { t.Error(note) }}
+		store, quiet := backup.NewDirStore(s.disk, "/store"), backup.Reporter{Progress: func(int64, int64) {}, Note: func(note string) {
+			if !strings.Contains(note, "has ACLs or users") {
+				t.Error(note)
+			}
+		}}
 		writer, err := backup.NewWriter(t.Context(), backup.Options{Broker: backup.Broker{Client: connect(source), Timeout: time.Minute}, Store: store, Reporter: quiet})
 		s.check(err)
 		result, err := writer.Backup(t.Context())
@@ -35,7 +42,9 @@ func TestAnAdoptedBrokerIsBackedUpAndRestored(t *testing.T) {
 		s.check(err)
 		// A cut needs every partition online and every transactional id loaded.
 		cut, err := extension.BackupCut.Send(t.Context(), connect(restored), struct{}{})
-		s.check(err, restored.Close())
+		var access metadata.Access
+		s.check(err, restored.Close(), json.Unmarshal(cut.Access, &access))
+		s.expectAlice(access)
 		if len(cut.Topics) != result.Topics || !slices.ContainsFunc(cut.Topics, func(topic extension.CutTopic) bool { return topic.Partitions[0].End > 0 }) {
 			t.Errorf("from Kafka %s, %d topics were restored as %+v", release, result.Topics, cut.Topics)
 		}

@@ -51,6 +51,7 @@ func newSite(t *testing.T, release, stage string) *site {
 func unpack(t *testing.T, disk *crashfs.FS, release, stage string) *site {
 	s := &site{T: t, disk: disk, log: "/one/__cluster_metadata-0", settings: map[string]string{
 		"log.dirs": "/one,/two", "node.id": "1", "log.retention.hours": "-1", "listeners": "PLAINTEXT://127.0.0.1:0",
+		"authorizer.class.name": config.StandardAuthorizer, "super.users": "User:ANONYMOUS",
 		"offsets.retention.minutes": "100000000", // The fixtures grow older.
 	}}
 	if release == oldKafka {

@@ -65,6 +65,10 @@ func everyKindOfEdit() []Edit {
 		SetGroupSettings{Group: "reset", Settings: map[string]string{"scope": "group"}}, SetGroupSettings{Group: "reset"},
 		AllocateProducerIDs{Node: 1, First: 0, Count: 1000},
 		CreateACL(readACL("kept")), CreateACL(readACL("deleted")), DeleteACL(readACL("deleted")),
+		NewCredential("kept", "SCRAM-SHA-512", MinIterations, []byte("salt"), nil),
+		NewCredential("deleted", "SCRAM-SHA-256", MinIterations, []byte("salt"), nil), DeleteCredential{User: "deleted", Mechanism: "SCRAM-SHA-256"},
+		SetQuota{Entity: QuotaEntity{User: QuotaName{Name: "kept"}, ClientID: QuotaName{Default: true}}, Key: ProducerByteRate, Value: 1 << 62},
+		DeleteQuota{Entity: QuotaEntity{User: QuotaName{Name: "kept"}}, Key: ProducerByteRate},
 	}
 }
 

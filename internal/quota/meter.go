@@ -51,13 +51,13 @@ func (m *meter) allowance(quota float64, now time.Time) (bytes int64, wait time.
 // advance forgets the windows that have passed. Callers read the clock before they take the lock, so now
 // may go back a little.
 func (m *meter) advance(now time.Time) {
-	passed := max(now.Sub(m.began)/m.windowSize, 0)
-	for range min(int(passed), len(m.samples)) {
+	passed := max(now.Sub(m.began), 0).Truncate(m.windowSize)
+	for range min(int(passed/m.windowSize), len(m.samples)) {
 		m.current = (m.current + 1) % len(m.samples)
 		m.total -= m.samples[m.current]
 		m.samples[m.current] = 0
 	}
-	m.began = m.began.Add(passed * m.windowSize)
+	m.began = m.began.Add(passed)
 }
 
 // isIdle reports whether a new meter would do as well.
