@@ -65,14 +65,19 @@ func TestARefusalIsWrittenAtOnceAndItsRepeatsAreCounted(t *testing.T) {
 			a.refuse(alice, kbin.UnsafeString(buffer))
 			clear(buffer)
 		}
+		written := func() []line {
+			a.audit.mu.Lock()
+			defer a.audit.mu.Unlock()
+			return linesOf(t, log.Bytes())
+		}
 		want := line{"refused", "audit", "User:alice", "10.1.2.3", "Fetch", "READ", name, "TOPIC", 1}
-		if got := linesOf(t, log.Bytes()); len(got) != 1 || got[0] != want {
+		if got := written(); len(got) != 1 || got[0] != want {
 			t.Fatalf("got %+v", got)
 		}
 		time.Sleep(auditPeriod)
 		synctest.Wait()
 		want.Count = 4
-		if got := linesOf(t, log.Bytes()); len(got) != 2 || got[1] != want {
+		if got := written(); len(got) != 2 || got[1] != want {
 			t.Fatalf("got %+v", got)
 		}
 	})

@@ -132,8 +132,9 @@ func userOfTransactions(s *scene) []func() {
 	return []func(){
 		p.write, p.write, p.addPartitions, p.commitOffsets, p.end, p.read, p.inspectTransactions, p.reinitialise,
 		func() {
+			// In later versions Kafka names the leader to a follower that it does not know.
 			const firstWithReplicaState = 15
-			request, version := fetching(p.topics[0], 0, 0), s.version(kmsg.Fetch)
+			request, version := fetching(p.topics[0], 0, 0), s.versionIn(kmsg.Fetch, 0, firstWithReplicaState)
 			if request.ReplicaID = 2; version >= firstWithReplicaState {
 				request.ReplicaState.ID = 2
 			}
