@@ -26,7 +26,7 @@ const (
 )
 
 var differences = []difference{
-	{"Missing requests", inAnyScene, lines(`ApiVersions.ApiKeys\[(17|36|38|39|40|41|51|64|7[6-9]|[89]\d)\]: absent`), greet},
+	{"Missing requests", inAnyScene, lines(`ApiVersions.ApiKeys\[(38|39|40|41|64|7[6-9]|[89]\d)\]: absent`), greet},
 	{"Feature levels", inAnyScene, lines(`ApiVersions.(SupportedFeatures|FinalizedFeaturesEpoch)`,
 		`ApiVersions.FinalizedFeatures\[(share|streams|eligible.leader.replicas).version\]: absent`), greet},
 	{"Feature downgrades", onlyInExample, lines(`UpdateFeatures.ErrorCode: INVALID_UPDATE_VERSION \| 0`), downgradeFeature},
