@@ -77,7 +77,7 @@ func (l line) signIn(message string) (lifetimeMs int64, _ error) {
 func TestNothingElseIsServedBeforeASignIn(t *testing.T) {
 	s := startSecured(t, nil)
 	keys := s.dial("SASL_PLAINTEXT").ask(&kmsg.ApiVersionsRequest{}).(*kmsg.ApiVersionsResponse).ApiKeys
-	for key := int16(extension.FirstKey); key <= extension.LastKey; key++ {
+	for key := extension.FirstKey; key <= extension.LastKey; key++ {
 		keys = append(keys, kmsg.ApiVersionsResponseApiKey{ApiKey: key})
 	}
 	for _, key := range keys {

@@ -190,7 +190,7 @@ func parseKeySet(data []byte) (keys []jose.JSONWebKey, _ error) {
 		Keys []json.RawMessage `json:"keys"`
 	}
 	if json.Unmarshal(data, &set) != nil || set.Keys == nil {
-		return nil, errors.New(`it is not a JSON web key set, which starts with {"keys":`)
+		return nil, errors.New(`it is not a JSON web key set, which has a list named "keys"`)
 	}
 	for _, raw := range set.Keys {
 		var key jose.JSONWebKey

@@ -37,7 +37,7 @@ func parseMappingRules(text string) (rules mappingRules, _ error) {
 				rule.whole, err = regexp.Compile("^(?:" + parts[1] + ")$")
 			}
 			if err != nil {
-				return nil, fmt.Errorf("rule %d must be in RE2's syntax, which has no lookaround or backreferences: %.200q", len(rules)+1, err)
+				return nil, fmt.Errorf("rule %d must be in RE2's syntax, which has no lookaround or backreferences: %.200q", len(rules)+1, err.Error())
 			}
 			rule.template, rule.toCase = template(parts[2], rule.pattern.NumSubexp()), parts[3]
 		}
