@@ -30,7 +30,12 @@ func describe(code int16, message *string, format string, args ...any) error {
 
 // CreateTopic creates a topic with one replica.
 func (c *Conn) CreateTopic(name string, partitions int32, settings map[string]string) error {
-	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: 1}
+	return c.CreateReplicatedTopic(name, partitions, 1, settings)
+}
+
+// CreateReplicatedTopic creates a topic with the given replication factor.
+func (c *Conn) CreateReplicatedTopic(name string, partitions int32, factor int16, settings map[string]string) error {
+	topic := kmsg.CreateTopicsRequestTopic{Topic: name, NumPartitions: partitions, ReplicationFactor: factor}
 	for key, value := range settings {
 		topic.Configs = append(topic.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
 	}

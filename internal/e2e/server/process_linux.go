@@ -45,6 +45,9 @@ func (s *Server) Freeze() error {
 	return errors.New("the broker did not freeze")
 }
 
+// Thaw lets a frozen process go on.
+func (s *Server) Thaw() error { return s.process.Signal(syscall.SIGCONT) }
+
 // CPU returns the processor time that the process has used, in user and kernel mode.
 func (s *Server) CPU() (time.Duration, error) {
 	const scheduledTime = 2 // With the inverted process id, this is what clock_getcpuclockid(3) returns.
