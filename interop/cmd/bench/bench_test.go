@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -14,14 +15,14 @@ import (
 // Each load checks every reply and the end offsets, so one short round shows that it still works.
 func TestEveryLoadRunsOnCordwood(t *testing.T) {
 	b := &bench{ctx: t.Context(), work: t.TempDir(), results: results{{}}, options: options{
-		loads: slices.DeleteFunc(slices.Concat(coreLoads, extraLoads, growthLoads), func(name string) bool { return name == "tools" }),
+		loads: slices.DeleteFunc(slices.Concat(coreLoads, extraLoads, growthLoads, clusterLoads), func(name string) bool { return name == "tools" }),
 		alone: true, rounds: 1, duration: 50 * time.Millisecond, roundGiB: 0.01, growth: 0.01, out: filepath.Join(t.TempDir(), "out.json"),
 	}}
 	var err error
 	if b.binary, err = server.Build(b.work); err != nil {
 		t.Fatal(err)
 	}
-	err = b.measureTraffic()
+	err = errors.Join(b.measureTraffic(), b.measureCluster())
 	b.measureGrowth()
 	if err != nil || len(b.failures) > 0 {
 		t.Fatal(err, b.failures)

@@ -132,6 +132,10 @@ func (t topic) remove() error {
 	if err := t.broker.Await(func(conn *client.Conn) error { return conn.DeleteTopic(t.name) }); err != nil {
 		return err
 	}
+	return t.awaitRemoval()
+}
+
+func (t topic) awaitRemoval() error {
 	// A listing can miss a directory that is being renamed, so two in a row must be empty.
 	for began, empty := time.Now(), 0; empty < 2; time.Sleep(50 * time.Millisecond) {
 		left, err := filepath.Glob(filepath.Join(t.broker.Dir, t.name+"-*"))

@@ -35,11 +35,12 @@ const (
 
 var (
 	// coreLoads are those that have goals against Kafka.
-	coreLoads   = []string{"small", "wide", "stream", "fetch", "latency"}
-	extraLoads  = []string{"lz4", "zstd", "idempotent", "transactions", "commits", "tailing", "tools"}
-	growthLoads = []string{"partitions", "connections", "groups", "quiet"}
-	allLoads    = slices.Concat([]string{"start"}, coreLoads, extraLoads, []string{"interference"}, growthLoads, []string{"restart"})
-	loadSets    = map[string][]string{"all": allLoads, "core": coreLoads, "extra": extraLoads, "growth": growthLoads}
+	coreLoads    = []string{"small", "wide", "stream", "fetch", "latency"}
+	extraLoads   = []string{"lz4", "zstd", "idempotent", "transactions", "commits", "tailing", "tools"}
+	growthLoads  = []string{"partitions", "connections", "groups", "quiet"}
+	clusterLoads = []string{"replicated", "rolling", "failover"}
+	allLoads     = slices.Concat([]string{"start"}, coreLoads, extraLoads, []string{"interference"}, growthLoads, []string{"restart"}, clusterLoads)
+	loadSets     = map[string][]string{"all": allLoads, "core": coreLoads, "extra": extraLoads, "growth": growthLoads, "cluster": clusterLoads}
 )
 
 type options struct {
@@ -88,8 +89,8 @@ func main() {
 }
 
 func parseFlags() (o options, err error) {
-	loads := flag.String("loads", "all", fmt.Sprintf("the loads to run: all, start, core (%s),\nextra (%s),\ninterference, growth (%s), restart",
-		strings.Join(coreLoads, ", "), strings.Join(extraLoads, ", "), strings.Join(growthLoads, ", ")))
+	loads := flag.String("loads", "all", fmt.Sprintf("the loads to run: all, start, core (%s),\nextra (%s),\ninterference, growth (%s), restart, cluster (%s)",
+		strings.Join(coreLoads, ", "), strings.Join(extraLoads, ", "), strings.Join(growthLoads, ", "), strings.Join(clusterLoads, ", ")))
 	loops := flag.String("loop", "", "run interference on loop images of these `kinds`, ext4 or xfs, made in -dir; needs root")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "a directory on the disk to measure")
 	flag.StringVar(&o.binary, "broker", "", "measure this Cordwood `binary` instead of building one")
@@ -140,7 +141,7 @@ func parseLoads(list string) (loads []string, err error) {
 		case slices.Contains(allLoads, name):
 			loads = append(loads, name)
 		default:
-			return nil, fmt.Errorf("there is no load %q; choose from all, core, extra, growth, %s", name, strings.Join(allLoads, ", "))
+			return nil, fmt.Errorf("there is no load %q; choose from all, core, extra, growth, cluster, %s", name, strings.Join(allLoads, ", "))
 		}
 	}
 	return loads, nil
@@ -170,6 +171,7 @@ func run(o options) (err error) {
 	b.measureInterference()
 	b.measureGrowth()
 	b.attempt("restart", b.measureRestart)
+	err = errors.Join(err, b.measureCluster())
 	log.Printf("the samples are in %s", b.out)
 	return errors.Join(err, errors.Join(b.failures...), b.publish(b.results))
 }
