@@ -104,7 +104,7 @@ func TestNothingElseIsServedBeforeASignIn(t *testing.T) {
 }
 
 func TestSASLOutOfTurn(t *testing.T) {
-	s := startSecured(t, nil)
+	s := startSecured(t, map[string]string{"connections.max.reauth.ms": "3600000"})
 	authenticate := func(l line) error {
 		_, err := l.authenticate(asAlice)
 		return err

@@ -31,11 +31,10 @@ func (c call) alterUserSCRAMCredentials(request *kmsg.AlterUserSCRAMCredentialsR
 	for _, changes := range users {
 		if refusal != nil {
 			changes.err = refusal
+		} else if next, err := image.Apply(changes.edits...); err != nil {
+			changes.err = err
 		} else if changes.err == nil {
-			var next *metadata.Image
-			if next, changes.err = image.Apply(changes.edits...); changes.err == nil {
-				image, edits = next, append(edits, changes.edits...)
-			}
+			image, edits = next, append(edits, changes.edits...)
 		}
 	}
 	var commitErr error

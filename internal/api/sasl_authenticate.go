@@ -25,7 +25,7 @@ func (c call) saslAuthenticate(ctx context.Context, body []byte, reply *wire.Rep
 	closes := s.gate != nil && (s.exchange != nil || s.identity == nil)
 	switch {
 	case s.gate == nil:
-		err = errNoSASL
+		err = fmt.Errorf("%w: this listener does not use SASL; check the client's security.protocol", kerr.IllegalSaslState)
 	case s.exchange == nil:
 		err = fmt.Errorf("%w: a SaslAuthenticate came without a SaslHandshake", kerr.IllegalSaslState)
 	default:

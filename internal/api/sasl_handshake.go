@@ -1,5 +1,5 @@
 // SaslHandshake, versions 0 and 1. After version 0 the mechanism's messages travel as bare frames, and
-// after version 1 in SaslAuthenticate. A client that has signed in sends version 1 to do so again (KIP-368).
+// after version 1 in SaslAuthenticate. A client whose session has an end sends version 1 to sign in again (KIP-368).
 
 package api
 
@@ -14,8 +14,6 @@ import (
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
-var errNoSASL = fmt.Errorf("%w: this listener does not use SASL; check the client's security.protocol", kerr.IllegalSaslState)
-
 func (c call) saslHandshake(ctx context.Context, body []byte, reply *wire.Reply) error {
 	request, err := decode[*kmsg.SASLHandshakeRequest](c, body)
 	if err != nil {
@@ -23,8 +21,8 @@ func (c call) saslHandshake(ctx context.Context, body []byte, reply *wire.Reply)
 	}
 	s, response := c.session, kmsg.NewPtrSASLHandshakeResponse()
 	switch {
-	case s.gate == nil:
-		response.ErrorCode = c.code(errNoSASL)
+	case s.gate == nil, s.identity != nil && s.identity.Expires.IsZero():
+		response.ErrorCode = c.code(kerr.IllegalSaslState)
 		return encode(reply, response, c.version)
 	case s.exchange != nil, s.identity != nil && c.version == 0:
 		err = fmt.Errorf("%w: a SaslHandshake came out of turn", kerr.IllegalSaslState)

@@ -137,7 +137,7 @@ func (b *broker) settle(t *testing.T, request kmsg.Request) {
 	switch request := request.(type) {
 	case *kmsg.CreateTopicsRequest, *kmsg.DeleteTopicsRequest, *kmsg.CreatePartitionsRequest,
 		*kmsg.AlterConfigsRequest, *kmsg.IncrementalAlterConfigsRequest, *kmsg.AlterClientQuotasRequest,
-		*kmsg.CreateACLsRequest, *kmsg.DeleteACLsRequest:
+		*kmsg.CreateACLsRequest, *kmsg.DeleteACLsRequest, *kmsg.AlterUserSCRAMCredentialsRequest:
 		b.awaitMetadata(t)
 	case *kmsg.EndTxnRequest:
 		b.awaitMarkers(t, request.TransactionalID)

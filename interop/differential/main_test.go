@@ -42,6 +42,7 @@ var plays = []struct {
 	{"transactions", playTransactions},
 	{"acls", playACLs},
 	{"rights", playRights},
+	{"users", playUsers},
 }
 
 // sharedSettings keep the internal topics small, and every timer from firing during a scene. Only
