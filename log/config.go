@@ -63,9 +63,10 @@ type Config struct {
 	RetentionBytes  int64         // retention.bytes; negative for no limit
 	FileDeleteDelay time.Duration // file.delete.delay.ms
 	HoldMaxBytes    int64         // retention.hold.max.bytes; negative for no limit
-	// The log only keeps these five for its owner, who makes Holds of the first two.
+	// The log only keeps these six for its owner, who makes Holds of the first three.
 	HoldGroups      string        // retention.hold.groups, with commas between the names
 	HoldBackup      bool          // retention.hold.backup
+	HoldReplicas    bool          // retention.hold.replicas
 	UndeleteWindow  time.Duration // undelete.window.ms
 	MinInSync       int           // min.insync.replicas
 	UncleanElection bool          // unclean.leader.election.enable

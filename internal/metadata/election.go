@@ -74,6 +74,7 @@ func (m *Image) successor(old, next Partition) (Partition, bool) {
 	if next = m.settled(next); next.Leader != old.Leader {
 		next.LeaderEpoch++
 	}
+	next.LeftAt = next.leftAt(nil)
 	same := next.Epoch == old.Epoch && next.LeaderEpoch == old.LeaderEpoch
 	for _, pair := range [...][2][]int32{
 		{old.Replicas, next.Replicas}, {old.ISR, next.ISR}, {old.Eligible, next.Eligible}, {old.Offline, next.Offline},
@@ -118,6 +119,8 @@ type ISRChange struct {
 	// Lagging replicas leave it and stay eligible. Dropped ones are neither.
 	Lagging []int32 `json:"lagging,omitempty"`
 	Dropped []int32 `json:"dropped,omitempty"`
+	// LeftAt has new values for Partition.LeftAt.
+	LeftAt map[int32]int64 `json:"left_at,omitempty"`
 }
 
 func (ChangeISR) kind() string { return "change_isr" }
@@ -142,6 +145,7 @@ func (e ChangeISR) applyTo(m *Image) error {
 				p.ISR, p.Eligible = without(p.ISR, node), with(p.Eligible, node)
 			}
 		}
+		p.LeftAt = p.leftAt(change.LeftAt)
 		m.replacePartition(change.TopicID, old, p)
 	}
 	return nil

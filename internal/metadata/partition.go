@@ -1,6 +1,9 @@
 package metadata
 
-import "slices"
+import (
+	"maps"
+	"slices"
+)
 
 // NoLeader is the leader of a partition that has none.
 const NoLeader int32 = -1
@@ -28,6 +31,9 @@ type Partition struct {
 	// PlacedOn lists the replicas that have created the partition's directory. If such a node does
 	// not find the directory, data is missing; any other replica has yet to create it.
 	PlacedOn []int32 `json:"placed_on,omitempty"`
+	// LeftAt has, for replicas that are neither in sync nor eligible, an offset up to which they are known to
+	// have the committed records. It outlasts the leader that saw it.
+	LeftAt map[int32]int64 `json:"left_at,omitempty"`
 	// BackedUpTo is the first offset that the last backup lacks.
 	BackedUpTo int64 `json:"backed_up_to,omitempty"`
 	// UndeletedEpoch is the first leader epoch since the topic was last undeleted, or 0.
@@ -52,6 +58,21 @@ func (p Partition) IsReplicated() bool { return len(p.Replicas) > 1 }
 // IsComplete reports whether a replica is known to have every committed record.
 func (p Partition) IsComplete(node int32) bool {
 	return slices.Contains(p.ISR, node) || slices.Contains(p.Eligible, node)
+}
+
+// leftAt returns LeftAt with some offsets replaced, and without the replicas that it no longer applies to.
+func (p Partition) leftAt(offsets map[int32]int64) map[int32]int64 {
+	if len(p.LeftAt)+len(offsets) == 0 {
+		return nil
+	}
+	next := map[int32]int64{}
+	maps.Copy(next, p.LeftAt)
+	maps.Copy(next, offsets)
+	maps.DeleteFunc(next, func(node int32, offset int64) bool { return offset <= 0 || p.IsComplete(node) || !p.IsPlacedOn(node) })
+	if len(next) == 0 {
+		return nil
+	}
+	return next
 }
 
 // problem says what makes the partition's assignment impossible, or returns "".

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 // startPollInterval is how often AwaitStart looks. Cuts are rare, so followers do not announce them.
@@ -17,6 +19,9 @@ type Follower struct {
 	Node int32
 	// Kept, Start and End are as in log.Offsets. End is -1 until the replica has been heard in this epoch.
 	Kept, Start, End int64
+	// Reached is End or, while that is not known, an offset up to which the replica has the committed records.
+	// Below the leader's Offsets.Kept, the replica cannot catch up and is rebuilt.
+	Reached          int64
 	InSync, Eligible bool
 	// CaughtUp is when it last had all that the leader had, or zero.
 	CaughtUp time.Time
@@ -33,11 +38,41 @@ func (p Partition) Followers() []Follower {
 	followers := make([]Follower, len(s.followers))
 	for i, f := range s.followers {
 		followers[i] = Follower{
-			Node: f.node, Kept: f.position.Kept, Start: f.position.Start, End: f.position.End, CaughtUp: f.caughtUp,
+			Node: f.node, Kept: f.position.Kept, Start: f.position.Start, End: f.position.End, Reached: s.reached(f), CaughtUp: f.caughtUp,
 			InSync: slices.Contains(s.state.ISR, f.node), Eligible: slices.Contains(s.state.Eligible, f.node),
 		}
 	}
 	return followers
+}
+
+// reached is called with mu held.
+func (s *leadership) reached(f *follower) int64 {
+	switch {
+	case f.position.End >= 0:
+		return f.position.End
+	case s.state.IsComplete(f.node) && s.state.IsPlacedOn(f.node):
+		return s.log.Offsets().HighWatermark
+	}
+	return s.state.LeftAt[f.node]
+}
+
+// leftAt returns what the next leader should know of the replicas that a change leaves outside: how far those
+// that it drops have come, and those that have kept ahead of a cut which passed their recorded offset. mu is held.
+func (s *leadership) leftAt(change metadata.ISRChange) (offsets map[int32]int64) {
+	for _, f := range s.followers {
+		dropped := slices.Contains(change.Dropped, f.node)
+		if !dropped && s.state.IsComplete(f.node) {
+			continue
+		}
+		own := s.log.Offsets()
+		if reached := min(s.reached(f), own.HighWatermark); dropped || s.state.LeftAt[f.node] < own.Kept() && own.Kept() <= reached {
+			if offsets == nil {
+				offsets = map[int32]int64{}
+			}
+			offsets[f.node] = reached
+		}
+	}
+	return offsets
 }
 
 // AwaitStart waits until every replica that could be elected has removed and hidden what this one has, so that

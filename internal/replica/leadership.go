@@ -221,7 +221,8 @@ func (s *leadership) judge(image *metadata.Image, now time.Time) *metadata.ISRCh
 	if inSync >= s.minInSync() {
 		change.Dropped = append(change.Dropped, waitedFor...)
 	}
-	if len(change.Joining)+len(change.Lagging)+len(change.Dropped) == 0 {
+	change.LeftAt = s.leftAt(change)
+	if len(change.Joining)+len(change.Lagging)+len(change.Dropped)+len(change.LeftAt) == 0 {
 		return nil
 	}
 	return new(change)
