@@ -5,13 +5,16 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -27,7 +30,10 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/server"
 )
 
-var siege = flag.Duration("siege", 0, "have 1,000 misbehaving clients besiege the broker for this `long` in each of eight rounds")
+var (
+	siege  = flag.Duration("siege", 0, "have 1,000 misbehaving clients besiege the broker for this `long` in each of eight rounds")
+	orders = flag.String("siege-orders", "", "for the process of the besiegers, which the test starts itself")
+)
 
 const (
 	besiegers = 1000
@@ -39,6 +45,7 @@ const (
 
 	siegeTopic      = "besieged"
 	siegePartitions = 100
+	siegeLaid       = "all have connected"
 	healthyTopic    = "healthy"
 )
 
@@ -52,19 +59,34 @@ type tactic struct {
 }
 
 func TestSiegeLeavesHealthyClientsServed(t *testing.T) {
+	if *orders != "" {
+		obey(t, strings.Split(*orders, ","))
+		return
+	}
 	if *siege == 0 {
 		t.Skip("needs -siege, and the machine to itself")
 	}
-	inflating := inflations(t)
-	returning := slices.Concat(stalls(), unread(), inflating)
-	for i := range returning {
-		returning[i].returns = true
-	}
-	for name, tactics := range map[string][]tactic{"stall": stalls(), "never read": unread(), "inflate": inflating, "all and return": returning} {
+	for _, plan := range []string{"stall", "never read", "inflate", "all and return"} {
 		for _, protocol := range []string{"PLAINTEXT", "SSL"} {
-			t.Run(name+"/"+protocol, func(t *testing.T) { besiege(t, protocol, tactics) })
+			t.Run(plan+"/"+protocol, func(t *testing.T) { besiege(t, plan, protocol) })
 		}
 	}
+}
+
+func tacticsOf(t *testing.T, plan string) []tactic {
+	switch plan {
+	case "stall":
+		return stalls()
+	case "never read":
+		return unread()
+	case "inflate":
+		return inflations(t)
+	}
+	all := slices.Concat(stalls(), unread(), inflations(t))
+	for i := range all {
+		all[i].returns = true
+	}
+	return all
 }
 
 func producing(batch []byte) []byte {
@@ -161,35 +183,74 @@ func startTarget(t *testing.T, protocol string) (*server.Server, target) {
 	return broker, target{addr: addr}
 }
 
-func besiege(t *testing.T, protocol string, tactics []tactic) {
-	broker, to := startTarget(t, protocol)
-	regular := to.newClient(t, 0)
-	defer regular.Close()
-	offset := roundTrip(t, regular)
-
+// obey runs the besiegers until the standard input ends, and prints a line once all have connected. They
+// have a process of their own so that the healthy clients do not queue behind their goroutines.
+func obey(t *testing.T, orders []string) {
+	tactics, to := tacticsOf(t, orders[0]), target{addr: orders[2]}
+	if orders[1] == "SSL" {
+		to.security = &tls.Config{InsecureSkipVerify: true}
+	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	defer running.Wait()
-	defer cancel()
 	var connected atomic.Int64
 	for n := range besiegers {
+		arrived := sync.OnceFunc(func() {
+			if connected.Add(1) == besiegers {
+				fmt.Println(siegeLaid)
+			}
+		})
 		running.Go(func() {
 			how := tactics[n%len(tactics)]
-			for !to.misbehave(ctx, how, &connected) || how.returns {
+			for !to.misbehave(ctx, how, arrived) || how.returns {
 				if time.Sleep(100 * time.Millisecond); ctx.Err() != nil {
 					return
 				}
 			}
 		})
 	}
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	cancel()
+	running.Wait()
+}
+
+// sendBesiegers starts their process, which ends with the test. The result reports whether all have connected.
+func sendBesiegers(t *testing.T, orders ...string) func() bool {
+	self, err := os.Executable()
+	check(t, err)
+	output, err := os.Create(filepath.Join(t.TempDir(), "besiegers.log"))
+	check(t, err)
+	command := exec.Command(self, "-test.run=^TestSiege", "-broker", *binary, "-siege-orders", strings.Join(orders, ","))
+	command.Stdout, command.Stderr = output, output
+	input, err := command.StdinPipe()
+	check(t, err)
+	check(t, command.Start())
+	t.Cleanup(func() { check(t, errors.Join(input.Close(), command.Wait(), output.Close())) })
+	deadline := time.Now().Add(time.Minute)
+	return func() bool {
+		printed, err := os.ReadFile(output.Name())
+		laid := bytes.Contains(printed, []byte(siegeLaid))
+		if check(t, err); !laid && time.Now().After(deadline) {
+			t.Fatalf("the besiegers did not all connect: %s", printed)
+		}
+		return laid
+	}
+}
+
+func besiege(t *testing.T, plan, protocol string) {
+	broker, to := startTarget(t, protocol)
+	regular := to.newClient(t, 0)
+	defer regular.Close()
+	roundTrip(t, regular)
+
+	isLaid := sendBesiegers(t, plan, protocol, to.addr)
 	// The regular client is timed from the first moment. The siege counts as laid, and newcomers start to
 	// come, once every besieger has connected.
 	var worstRegular, worstNewcomer time.Duration
 	rounds := 0
-	for began, end := time.Now(), time.Now().Add(*siege); began.Before(end); began = time.Now() {
-		offset = roundTrip(t, regular)
+	for began, end := time.Now(), time.Now().Add(*siege); rounds == 0 || began.Before(end); began = time.Now() {
+		offset := roundTrip(t, regular)
 		worstRegular = max(worstRegular, time.Since(began))
-		if began = time.Now(); connected.Load() < besiegers {
+		if began = time.Now(); !isLaid() {
 			end = began.Add(*siege)
 			continue
 		}
@@ -201,15 +262,15 @@ func besiege(t *testing.T, protocol string, tactics []tactic) {
 	}
 	_, peakBytes, err := broker.Resident()
 	check(t, err)
-	t.Logf("%d rounds beside %d misbehaving connections; slowest: regular client %v, newcomer %v; peak memory %d MiB",
-		rounds, connected.Load(), worstRegular.Round(time.Millisecond), worstNewcomer.Round(time.Millisecond), peakBytes>>20)
+	t.Logf("%d rounds; slowest: regular client %v, newcomer %v; peak memory %d MiB",
+		rounds, worstRegular.Round(time.Millisecond), worstNewcomer.Round(time.Millisecond), peakBytes>>20)
 	if max(worstRegular, worstNewcomer) > servedWithin || peakBytes > capBytes {
 		t.Errorf("want every round within %v and %d MiB", servedWithin, capBytes>>20)
 	}
 }
 
 // misbehave returns when the broker has closed the connection, and reports whether it had been set up.
-func (to target) misbehave(ctx context.Context, how tactic, connected *atomic.Int64) bool {
+func (to target) misbehave(ctx context.Context, how tactic, arrived func()) bool {
 	var dialer net.Dialer
 	if how.returns {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}
@@ -229,7 +290,7 @@ func (to target) misbehave(ctx context.Context, how tactic, connected *atomic.In
 			return false
 		}
 	}
-	connected.Add(1)
+	arrived()
 	for _, err = conn.Write(how.sent); err == nil && how.repeats; _, err = conn.Write(how.sent) {
 		if _, err = conn.Read(make([]byte, 1000)); err != nil {
 			return true
