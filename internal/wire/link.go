@@ -28,7 +28,7 @@ func (l *link) read(fd uintptr, into []byte) (int, error) {
 		if total += n; err != nil && total == 0 {
 			return 0, err
 		} else if err != nil {
-			break // The next call meets it again.
+			return total, nil //nolint:nilerr // The next call meets it again.
 		}
 	}
 	return total, nil

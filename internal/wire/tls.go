@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -179,10 +180,13 @@ func (o *output) writeSecure(replies []*Reply) error {
 // encryptor writes to an output's TLS connection in steps, to note the client's progress.
 type encryptor output
 
-func (e *encryptor) Write(data []byte) (written int, err error) {
-	for n := 0; written < len(data) && err == nil; written += n {
-		n, err = e.link.tls.Write(data[written:min(written+plaintextBytes, len(data))])
+func (e *encryptor) Write(data []byte) (written int, _ error) {
+	for step := range slices.Chunk(data, plaintextBytes) {
+		n, err := e.link.tls.Write(step)
 		e.account.output.advance(n)
+		if written += n; err != nil {
+			return written, err
+		}
 	}
-	return written, err
+	return written, nil
 }
