@@ -20,6 +20,9 @@ type Marker struct {
 	// TimestampMs is when the transaction was decided, or 0 for now. With the same in each of its markers,
 	// a time divides the transactions of all logs alike.
 	TimestampMs int64
+	// MayBeLate is for a marker that has crossed a network. It is refused if it would end a transaction that
+	// began after a marker of the same coordinator epoch and no earlier time.
+	MayBeLate bool
 }
 
 // AppendMarker appends a marker, unless a later epoch of its producer or coordinator has been seen.
@@ -28,6 +31,9 @@ func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 	b := batch.NewMarker(marker.ProducerID, marker.ProducerEpoch,
 		batch.Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}, cmp.Or(marker.TimestampMs, l.now().UnixMilli()))
 	return l.appendOwn(b, func() error {
+		if marker.MayBeLate && !marker.RaisesEpoch && l.producers.IsLate(marker.ProducerID, marker.CoordinatorEpoch, marker.TimestampMs) {
+			return fmt.Errorf("%w: the marker is a copy of one for an earlier transaction", kerr.TransactionCoordinatorFenced)
+		}
 		return l.producers.CheckMarker(marker.ProducerID, marker.ProducerEpoch, marker.RaisesEpoch, marker.CoordinatorEpoch)
 	})
 }

@@ -1,5 +1,5 @@
 // AddPartitionsToTxn, versions 0 to 5. Producers use 0 to 3. From version 4 the request is the one that
-// Kafka's brokers send each other: it lists transactions, and may only verify their partitions.
+// brokers send each other: it lists transactions, and may only verify their partitions.
 
 package api
 
@@ -19,10 +19,13 @@ const addPartitionsBrokerVersion = 4
 func (c call) addPartitionsToTxn(ctx context.Context, request *kmsg.AddPartitionsToTxnRequest) *kmsg.AddPartitionsToTxnResponse {
 	response := kmsg.NewPtrAddPartitionsToTxnResponse()
 	if c.version >= addPartitionsBrokerVersion {
-		if response.ErrorCode = c.code(c.needOnCluster(opClusterAction)); response.ErrorCode == 0 {
-			for _, transaction := range request.Transactions {
-				response.Transactions = append(response.Transactions, c.addToTransaction(ctx, transaction))
-			}
+		err := c.needOnCluster(opClusterAction)
+		if err == nil {
+			err = c.transactions.AwaitSender(ctx, request)
+		}
+		if response.ErrorCode = c.code(err); err == nil {
+			response.Transactions = make([]kmsg.AddPartitionsToTxnResponseTransaction, len(request.Transactions))
+			sideBySide(len(request.Transactions), func(i int) { response.Transactions[i] = c.addToTransaction(ctx, request.Transactions[i]) })
 		}
 		return response
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cordwood/cordwood/internal/txn"
 )
@@ -45,10 +46,8 @@ func (c call) verify(ctx context.Context, kip890Version int16, caller txn.Caller
 	switch {
 	case caller.Producer.ID < 0:
 		err = errNoProducer
-	case caller.Version == txn.EpochPerTransaction:
-		err = c.transactions.AddPartitions(ctx, caller, partitions)
-	case c.settings.Transactions.VerifyPartitions:
-		missing, err = c.transactions.Missing(ctx, caller, partitions)
+	case caller.Version == txn.EpochPerTransaction || c.settings.Transactions.VerifyPartitions:
+		missing, err = c.transactions.Verify(ctx, caller, partitions)
 	}
 	if errors.Is(err, kerr.ProducerFenced) {
 		err = recoded(kerr.InvalidProducerEpoch, err)
@@ -63,6 +62,24 @@ func (c call) verify(ctx context.Context, kip890Version int16, caller txn.Caller
 		}
 		return err
 	}
+}
+
+// sideBySide calls do for each index below count, and waits. The transactions in one broker's request to another
+// must not wait for each other.
+func sideBySide(count int, do func(i int)) {
+	const maxAtOnce = 1024
+	var running errgroup.Group
+	running.SetLimit(maxAtOnce)
+	for i := 1; i < count; i++ {
+		running.Go(func() error {
+			do(i)
+			return nil
+		})
+	}
+	if count > 0 {
+		do(0)
+	}
+	_ = running.Wait() // None fails.
 }
 
 // recoded gives err's explanation another code.

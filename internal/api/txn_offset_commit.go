@@ -70,7 +70,9 @@ func (c call) verifyOffsets(ctx context.Context, request *kmsg.TxnOffsetCommitRe
 	}
 	topic := c.replicas.Topic(replica.OffsetsTopic)
 	partition, err := topic.Partition(index, replica.NoEpoch)
-	if err != nil {
+	if errors.Is(err, kerr.NotLeaderForPartition) {
+		return log.Verified{}, kerr.NotCoordinator
+	} else if err != nil {
 		return log.Verified{}, recoded(kerr.CoordinatorNotAvailable, err)
 	}
 	verified, open := partition.Log.BeginVerification(request.ProducerID, request.ProducerEpoch)

@@ -42,11 +42,13 @@ const (
 )
 
 var (
-	errLoading   = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
-	errUnloaded  = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
-	errElsewhere = fmt.Errorf("%w: another broker leads its partition", kerr.NotCoordinator)
-	errStopping  = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
+	errLoading  = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
+	errUnloaded = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
+	errStopping = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
 )
+
+// ErrElsewhere says that this broker does not lead a key's partition.
+var ErrElsewhere = fmt.Errorf("%w: another broker leads its partition", kerr.NotCoordinator)
 
 // Options configures a Runtime. Logger and Metrics may be nil.
 type Options[M Machine] struct {
@@ -54,7 +56,9 @@ type Options[M Machine] struct {
 	// Topic is replica.OffsetsTopic or replica.TransactionsTopic.
 	Topic string
 	// New returns an empty machine. The partition's leader epoch is the coordinator's epoch.
-	New     func(partition, leaderEpoch int32) M
+	New func(partition, leaderEpoch int32) M
+	// Moved, if set, is told that a partition has no machine here, since this broker does not lead it.
+	Moved   func(partition int32)
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
 }
@@ -168,16 +172,14 @@ func PartitionOf(key string, partitions int32) int32 {
 	return max(hash, -hash) % partitions
 }
 
-// Partition returns the partition that holds a key's state, if it is online and led here. It creates the topic on
-// first use.
+// Partition returns the partition that holds a key's state, unless that is led here and offline. It creates the
+// topic on first use.
 func (r *Runtime[M]) Partition(key string) (int32, error) {
 	s, err := r.shardOf(key)
 	if err != nil {
 		return 0, err
 	}
-	if _, err := s.partition(); errors.Is(err, kerr.NotLeaderForPartition) {
-		return 0, errElsewhere
-	} else if err != nil {
+	if _, err := s.partition(); err != nil && !s.isElsewhere() {
 		return 0, unavailable(err)
 	}
 	return s.index, nil
@@ -244,7 +246,7 @@ func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) e
 	ctx, cancel := context.WithTimeout(ctx, loadWait)
 	defer cancel()
 	for _, s := range shards {
-		if _, err := s.do(ctx, plain(operation)); !errors.Is(err, errElsewhere) {
+		if _, err := s.do(ctx, plain(operation)); !errors.Is(err, ErrElsewhere) {
 			first = cmp.Or(first, err)
 		}
 	}

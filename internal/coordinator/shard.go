@@ -77,7 +77,7 @@ func (s *shard[M]) lock(ctx context.Context) (*tenure[M], error) {
 		s.mu.Unlock()
 		_, changed := s.runtime.Replicas.Watch()
 		if s.isElsewhere() {
-			return nil, errElsewhere
+			return nil, ErrElsewhere
 		}
 		if problem != nil {
 			return nil, unavailable(problem)
@@ -194,6 +194,9 @@ func (s *shard[M]) awaitLead(ctx context.Context) (waited bool) {
 		s.mu.Lock()
 		s.problem = nil
 		s.mu.Unlock()
+		if !waited && s.runtime.Moved != nil {
+			s.runtime.Moved(s.index)
+		}
 		s.runtime.metrics.unloaded.Dec()
 		select {
 		case <-changed:

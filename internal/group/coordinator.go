@@ -66,7 +66,8 @@ func Start(options Options) *Coordinator {
 	image, changed := c.replicas.Watch()
 	c.runtime = coordinator.Start(coordinator.Options[*shard]{
 		Replicas: options.Replicas, Topic: replica.OffsetsTopic, Logger: options.Logger, Metrics: options.Metrics,
-		New: func(partition, _ int32) *shard { return newShard(shared, partition) },
+		New:   func(partition, _ int32) *shard { return newShard(shared, partition) },
+		Moved: func(partition int32) { shared.usage.startAgain(partition) },
 	})
 	c.watching.Go(func() { c.watchTopics(ctx, image, changed) })
 	if options.Metrics != nil {
@@ -82,7 +83,7 @@ func (c *Coordinator) Close() {
 	c.watching.Wait()
 }
 
-// Partition returns the partition of __consumer_offsets that holds a group, if that is online. It creates
+// Partition returns the partition of __consumer_offsets that holds a group, wherever it is led. It creates
 // the topic on first use.
 func (c *Coordinator) Partition(groupID string) (int32, error) { return c.runtime.Partition(groupID) }
 

@@ -108,6 +108,12 @@ func (s *State) CheckMarker(id int64, epoch int16, raisesEpoch bool, coordinator
 	return nil
 }
 
+// IsLate reports whether a producer has begun a transaction since a marker that is no older than the given one.
+func (s *State) IsLate(id int64, coordinatorEpoch int32, timestampMs int64) bool {
+	e := s.producers[id]
+	return e != nil && e.txnFirstOffset != absent && coordinatorEpoch == e.coordinatorEpoch && timestampMs <= e.markerTimestamp
+}
+
 // InTransaction reports whether a producer has a transaction open at the given epoch.
 func (s *State) InTransaction(id int64, epoch int16) bool {
 	e := s.producers[id]

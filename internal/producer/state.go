@@ -39,6 +39,8 @@ type entry struct {
 	// markerEnd follows the last marker. It is not stored, as it is only compared with offsets from
 	// after the log was opened.
 	markerEnd int64
+	// markerTimestamp is not stored either: no request outlives the process that it was sent to.
+	markerTimestamp int64
 	// recent[:recentCount] is the latest data batches of this epoch, oldest first.
 	recent      [cachedBatches]written
 	recentCount int
@@ -74,7 +76,7 @@ func (s *State) Apply(b batch.Batch) (index.AbortedTxn, bool) {
 		// Compaction has emptied it, and kept the header for the sake of the epoch.
 		return index.AbortedTxn{}, false
 	}
-	e.coordinatorEpoch = marker.CoordinatorEpoch
+	e.coordinatorEpoch, e.markerTimestamp = marker.CoordinatorEpoch, b.MaxTimestamp()
 	first := e.txnFirstOffset
 	if first == absent {
 		return index.AbortedTxn{}, false

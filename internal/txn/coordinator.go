@@ -26,6 +26,7 @@ import (
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/coordinator"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -33,7 +34,15 @@ import (
 // is far less than a client backs off for after CONCURRENT_TRANSACTIONS.
 const finishWait = time.Second
 
-var errBadID = fmt.Errorf("%w: a transactional id must have 1 to %d bytes", kerr.InvalidRequest, math.MaxInt16)
+// electionTime is how long markers may fail in a cluster before that is worth a warning.
+const electionTime = 5 * time.Second
+
+var (
+	errBadID = fmt.Errorf("%w: a transactional id must have 1 to %d bytes", kerr.InvalidRequest, math.MaxInt16)
+	// The Java producer takes a storage error as fatal, and tries again after this one.
+	errOutOfIDs = fmt.Errorf("%w: the broker has no producer ids to give out yet", kerr.CoordinatorLoadInProgress)
+	errMoved = errors.New("its coordinator has moved")
+)
 
 // Options configures a Coordinator. Logger and Metrics may be nil.
 type Options struct {
@@ -55,6 +64,9 @@ type Coordinator struct {
 	warnings *rate.Limiter
 	finisher *finisher
 	gate     markerGate
+	remote   remote
+	// idsWanted asks for producer ids to be reserved.
+	idsWanted task.Signal
 	// started is closed once runtime is set, which its machines do not wait for.
 	started chan struct{}
 	runtime *coordinator.Runtime[*machine]
@@ -67,9 +79,15 @@ func Start(options Options) *Coordinator {
 		logger:   cmp.Or(options.Logger, slog.New(slog.DiscardHandler)),
 		warnings: rate.NewLimiter(rate.Every(10*time.Second), 5),
 		gate:     markerGate{writing: semaphore.NewWeighted(allJobs)},
-		started:  make(chan struct{}),
+		started:  make(chan struct{}), idsWanted: task.NewSignal(),
 	}
 	c.metrics, c.finisher = newMetrics(options.Metrics, &c.census), newFinisher(c.finish)
+	c.remote = c.newRemote(c.finisher.ctx)
+	if c.replicas.Cluster() != nil {
+		c.finisher.limit = maxClusterFinishers
+		c.finisher.running.Go(c.hurryJobs)
+		c.finisher.running.Go(c.reserveIDs)
+	}
 	c.runtime = coordinator.Start(coordinator.Options[*machine]{
 		Replicas: options.Replicas, Topic: replica.TransactionsTopic, Logger: options.Logger, Metrics: options.Metrics,
 		New: func(partition, leaderEpoch int32) *machine {
@@ -77,6 +95,7 @@ func Start(options Options) *Coordinator {
 			c.enrol(partition, m.tally)
 			return m
 		},
+		Moved: func(partition int32) { c.enrol(partition, newTally()) },
 	})
 	close(c.started)
 	return c
@@ -86,11 +105,21 @@ func Start(options Options) *Coordinator {
 func (c *Coordinator) Close() {
 	c.runtime.Close()
 	c.finisher.close()
+	c.remote.close()
 }
 
-// Partition returns the partition of __transaction_state that holds an id, if that is online. It creates
-// the topic on first use.
-func (c *Coordinator) Partition(id string) (int32, error) { return c.runtime.Partition(id) }
+// hurryJobs has the jobs that are waiting try again whenever a partition may have a new leader.
+func (c *Coordinator) hurryJobs() {
+	for {
+		_, changed := c.replicas.Watch()
+		c.finisher.hurry()
+		select {
+		case <-changed:
+		case <-c.finisher.ctx.Done():
+			return
+		}
+	}
+}
 
 // Find returns the broker that coordinates an id. It creates the topic on first use.
 func (c *Coordinator) Find(id string) (int32, error) { return c.runtime.Find(id) }
@@ -162,6 +191,9 @@ func (c *Coordinator) do(ctx context.Context, id string, operation func(*machine
 			}
 			return err
 		})
+		if errors.Is(err, errOutOfIDs) && time.Now().Before(deadline) && c.replicas.Cluster() != nil && c.replicas.ReserveProducerIDs(ctx) == nil {
+			continue
+		}
 		if errors.Is(err, kerr.PolicyViolation) {
 			c.warn("refused a transactional producer", id, err) // Few of the answers can carry a message.
 		}
@@ -189,6 +221,7 @@ func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
 	<-c.started
 	var marker log.Marker
 	var partitions []Partition
+	asked := c.finisher.timesAsked(j)
 	err := c.runtime.Do(ctx, j.id, func(m *machine, _ *coordinator.Step) error {
 		var finishing bool
 		if marker, partitions, finishing = m.ending(j.id); !finishing {
@@ -204,6 +237,9 @@ func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
 	if err == nil && !retired {
 		// If this step is lost, the machine that is loaded next asks for another job.
 		err = c.runtime.Do(ctx, j.id, func(m *machine, step *coordinator.Step) error {
+			if m.epoch != marker.CoordinatorEpoch {
+				return errMoved
+			}
 			if _, _, finishing := m.ending(j.id); finishing {
 				m.complete(step, j.id)
 			}
@@ -212,49 +248,59 @@ func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
 			return nil
 		})
 	}
-	if !retired && ctx.Err() == nil {
+	if retired = retired || errors.Is(err, coordinator.ErrElsewhere) && c.finisher.abandon(j, asked); retired {
+		c.gate.note(j, false)
+	} else if ctx.Err() == nil {
 		c.metrics.markerRetries.Inc()
-		c.warn("cannot finish a transaction yet, and keeps trying; read_committed consumers wait for it", j.id, err)
+		if c.replicas.Cluster() == nil || time.Since(j.began) > electionTime {
+			c.warn("cannot finish a transaction yet, and keeps trying; read_committed consumers wait for it", j.id, err)
+		}
 	}
 	return retired
 }
 
-// mark writes the markers that a job still lacks, and returns the first failure.
-func (c *Coordinator) mark(ctx context.Context, j *job, marker log.Marker, partitions []Partition) (failure error) {
-	var unmarked []Partition
-	for _, partition := range partitions {
-		if !j.marked[partition] {
-			unmarked = append(unmarked, partition)
-		}
-	}
-	for i, err := range c.WriteMarkers(ctx, marker, unmarked) {
-		// A deleted topic has taken the transaction's records with it. A partition gets to a later epoch
-		// only through a marker, such as an operator's, or with no transaction open.
-		if err == nil || errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.InvalidProducerEpoch) {
-			j.marked[unmarked[i]] = true
-		} else if failure == nil {
-			failure = fmt.Errorf("%s: %w", unmarked[i], err)
-		}
-	}
-	return failure
-}
-
+// newProducerID is called under a machine's lock, where it must not wait for the quorum.
 func (c *Coordinator) newProducerID() (int64, error) {
-	id, err := c.replicas.NewProducerID()
-	if err != nil {
-		if c.warnings.Allow() {
-			c.logger.Warn("cannot give out producer ids", "error", err)
-		}
-		// The Java producer takes a storage error as fatal, and tries again after this one.
-		return none, kerr.CoordinatorLoadInProgress
+	if c.replicas.Cluster() == nil {
+		producer, err := c.NewProducer()
+		return producer.ID, err
+	}
+	id, found := c.replicas.ReservedProducerID()
+	if !found {
+		c.idsWanted.Raise()
+		return none, errOutOfIDs
 	}
 	return id, nil
 }
 
+// reserveIDs is for the timeouts, which have no caller to wait for the quorum.
+func (c *Coordinator) reserveIDs() {
+	for {
+		select {
+		case <-c.idsWanted:
+			if err := c.replicas.ReserveProducerIDs(c.finisher.ctx); err != nil && c.finisher.ctx.Err() == nil {
+				c.warnOfIDs(err)
+			}
+		case <-c.finisher.ctx.Done():
+			return
+		}
+	}
+}
+
 // NewProducer returns a producer that is idempotent but has no transactions.
 func (c *Coordinator) NewProducer() (Producer, error) {
-	id, err := c.newProducerID()
-	return Producer{ID: id}, err
+	id, err := c.replicas.NewProducerID()
+	if err != nil {
+		c.warnOfIDs(err)
+		return Producer{ID: none}, errOutOfIDs
+	}
+	return Producer{ID: id}, nil
+}
+
+func (c *Coordinator) warnOfIDs(err error) {
+	if c.warnings.Allow() {
+		c.logger.Warn("cannot give out producer ids", "error", err)
+	}
 }
 
 func (c *Coordinator) decided(id string, how outcome) {

@@ -9,6 +9,8 @@ import (
 const (
 	// maxFinishers bounds the transactions whose markers are on their way to the disk at once.
 	maxFinishers = 128
+	// maxClusterFinishers is far higher, since those that wait for a dead broker must leave room for the others.
+	maxClusterFinishers = 16384
 	// An attempt that fails is made again after a delay that doubles between these bounds.
 	minFinishDelay = 5 * time.Millisecond
 	maxFinishDelay = 2 * time.Second
@@ -16,13 +18,19 @@ const (
 
 // job is the finishing of one transaction.
 type job struct {
-	id   string
-	done chan struct{}
-	// marked has the partitions that need no further attempt. Only the job's worker uses it, and halfMarked.
-	marked     map[Partition]bool
-	halfMarked bool
-	delay      time.Duration
-	retry      *time.Timer
+	id    string
+	began time.Time
+	done  chan struct{}
+	// marked has the partitions that need no further attempt by the coordinator of that epoch. slow says that
+	// one has timed out. Only the job's worker uses these.
+	marked           map[Partition]bool
+	epoch            int32
+	slow, halfMarked bool
+
+	// The finisher's lock guards the rest.
+	asked int
+	delay time.Duration
+	retry *time.Timer
 }
 
 // finisher runs jobs until they are retired. An id never has two: a marker from the slower one could
@@ -30,6 +38,7 @@ type job struct {
 type finisher struct {
 	// attempt reports whether it has retired the job.
 	attempt func(context.Context, *job) bool
+	limit   int
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
@@ -43,7 +52,7 @@ type finisher struct {
 
 func newFinisher(attempt func(context.Context, *job) bool) *finisher {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &finisher{attempt: attempt, ctx: ctx, cancel: cancel, jobs: map[string]*job{}}
+	return &finisher{attempt: attempt, limit: maxFinishers, ctx: ctx, cancel: cancel, jobs: map[string]*job{}}
 }
 
 // ensure starts a job unless the id has one. The channel is closed when the job is retired.
@@ -52,11 +61,41 @@ func (f *finisher) ensure(id string) <-chan struct{} {
 	defer f.mu.Unlock()
 	j := f.jobs[id]
 	if j == nil {
-		j = &job{id: id, done: make(chan struct{}), marked: map[Partition]bool{}, delay: minFinishDelay}
+		j = &job{id: id, began: time.Now(), done: make(chan struct{}), marked: map[Partition]bool{}, delay: minFinishDelay}
 		f.jobs[id] = j
 		f.enqueue(j)
 	}
+	j.asked++
 	return j.done
+}
+
+func (f *finisher) timesAsked(j *job) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return j.asked
+}
+
+// abandon retires a job whose id has moved to another broker, unless it has been asked for since timesAsked:
+// the id may have come back.
+func (f *finisher) abandon(j *job, asked int) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if j.asked == asked {
+		delete(f.jobs, j.id)
+		close(j.done)
+	}
+	return j.asked == asked
+}
+
+// hurry ends the delays of the jobs that have failed.
+func (f *finisher) hurry() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, j := range f.jobs {
+		if j.delay = minFinishDelay; j.retry != nil && j.retry.Stop() {
+			f.enqueue(j)
+		}
+	}
 }
 
 // retire is called under the lock of the id's machine, once the transaction needs no more markers. So
@@ -71,7 +110,7 @@ func (f *finisher) retire(j *job) {
 // enqueue is called with mu held.
 func (f *finisher) enqueue(j *job) {
 	f.queue = append(f.queue, j)
-	if f.workers < maxFinishers && f.ctx.Err() == nil {
+	if f.workers < f.limit && f.ctx.Err() == nil {
 		f.workers++
 		f.running.Go(f.work)
 	}

@@ -105,7 +105,11 @@ func (m *machine) Expire(step *coordinator.Step) {
 
 // store is the one way in which a transaction changes.
 func (m *machine) store(step *coordinator.Step, id string, t transaction) {
-	t.updatedMs = step.Now.UnixMilli()
+	// Markers carry the time of the decision. Where nothing else tells those of two transactions apart, it must.
+	if t.finishing() && t.version == Classic {
+		t.updatedMs++
+	}
+	t.updatedMs = max(t.updatedMs, step.Now.UnixMilli())
 	step.Write(encodeKey(id), encodeValue(&t))
 	m.apply(id, t)
 }

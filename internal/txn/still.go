@@ -39,17 +39,21 @@ func (g *markerGate) pass(ctx context.Context, j *job, mark func() error) error 
 	}
 	defer g.writing.Release(1)
 	err := mark()
-	if failed := err != nil; failed && !j.halfMarked {
-		g.halfMarked.Add(1)
-	} else if !failed && j.halfMarked {
-		g.halfMarked.Add(-1)
-	}
-	j.halfMarked = err != nil
+	g.note(j, err != nil)
 	return err
 }
 
-// Still calls look at a time when each transaction has all of its markers below the high watermarks, or
-// has none at all. No transaction ends meanwhile, so look must not wait. Errors are retriable.
+func (g *markerGate) note(j *job, halfMarked bool) {
+	if halfMarked && !j.halfMarked {
+		g.halfMarked.Add(1)
+	} else if !halfMarked && j.halfMarked {
+		g.halfMarked.Add(-1)
+	}
+	j.halfMarked = halfMarked
+}
+
+// Still calls look at a time when each transaction that this broker coordinates has all of its markers below
+// the high watermarks, or has none at all. None of them ends meanwhile, so look must not wait. Errors are retriable.
 func (c *Coordinator) Still(ctx context.Context, look func()) error {
 	if err := c.catchUp(ctx); err != nil {
 		return err
@@ -90,6 +94,6 @@ func (c *Coordinator) catchUp(ctx context.Context) error {
 			return errHalfMarked
 		}
 	}
-	c.gate.caughtUp.Store(true)
+	c.gate.caughtUp.Store(c.replicas.Cluster() == nil) // In a cluster, others' may move here at any time.
 	return nil
 }
