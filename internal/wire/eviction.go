@@ -55,6 +55,13 @@ func (p *pace) lag(now time.Time) time.Duration {
 	return 0
 }
 
+func (b *budget) isSuspect(address netip.Addr) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, found := b.suspects[address]
+	return found
+}
+
 func (b *budget) isShortLocked() bool { return len(b.waiters) > 0 || b.usedBytes > b.limitBytes }
 
 // watchLocked has evict run for as long as memory is short or anyone is suspect.

@@ -102,6 +102,8 @@ type Server struct {
 	metrics   metrics
 	// handshakes is a semaphore over the computing that TLS handshakes do.
 	handshakes chan struct{}
+	// suspectHandshakes lets only one of the clients that come back after evictions wait for that.
+	suspectHandshakes chan struct{}
 	// warnings keeps misbehaving clients from flooding the log. The metrics count them all.
 	warnings *rate.Limiter
 
@@ -118,12 +120,13 @@ type Server struct {
 // Serve starts serving in the background. The server takes over the listeners.
 func Serve(handler Handler, listeners []Listener, options Options) *Server {
 	s := &Server{
-		handler:         handler,
-		options:         options.withDefaults(),
-		listeners:       listeners,
-		warnings:        rate.NewLimiter(1, 20),
-		handshakes:      make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
-		connectionsByIP: make(map[netip.Addr]int),
+		handler:           handler,
+		options:           options.withDefaults(),
+		listeners:         listeners,
+		warnings:          rate.NewLimiter(1, 20),
+		handshakes:        make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
+		suspectHandshakes: make(chan struct{}, 1),
+		connectionsByIP:   make(map[netip.Addr]int),
 	}
 	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag, suspects: map[netip.Addr]time.Time{}}
 	s.metrics = newMetrics(options.Metrics, &s.budget)

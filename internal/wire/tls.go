@@ -32,6 +32,7 @@ func (l *link) secure(ctx context.Context, server *Server, config *tls.Config) (
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	l.carrier = &carrier{Conn: l.socket, link: l, server: server, abandoned: bounded.Done()}
+	l.carrier.suspect = server.budget.isSuspect(addrPort(l.socket.RemoteAddr()).Addr())
 	l.tls = tls.Server(l.carrier, config)
 	err := l.tls.HandshakeContext(bounded)
 	l.carrier.endTurn()
@@ -77,6 +78,7 @@ type carrier struct {
 	phase  phase
 
 	abandoned      <-chan struct{}
+	suspect        bool
 	hasTurn        bool
 	handshakeBytes int
 
@@ -129,6 +131,14 @@ func (c *carrier) writeAtOnce(data []byte) (n int, err error) {
 }
 
 func (c *carrier) awaitTurn() error {
+	if c.suspect {
+		select {
+		case c.server.suspectHandshakes <- struct{}{}:
+			defer func() { <-c.server.suspectHandshakes }()
+		case <-c.abandoned:
+			return net.ErrClosed
+		}
+	}
 	select {
 	case c.server.handshakes <- struct{}{}:
 		c.hasTurn = true
