@@ -115,7 +115,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		return explainStorage(err)
 	}
 	b.authorizer.Warn(replicas.Image(), b.logger)
-	if err := b.auth.CreateInitialUsers(replicas.Image(), replicas.Commit); err != nil {
+	if err := b.auth.CreateInitialUsers(replicas.Image(), replicas.Change); err != nil {
 		return err
 	}
 	b.warnOfExposedPorts()

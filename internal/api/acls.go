@@ -1,7 +1,7 @@
 // DescribeAcls, CreateAcls and DeleteAcls, versions 1 to 3.
 //
-// A change is durable and in effect before the answer leaves. An ACL or a filter with an unknown value gets
-// an error of its own, where Kafka fails the whole request.
+// A change is durable, and in effect on this broker, before the answer leaves. An ACL or a filter with an
+// unknown value gets an error of its own, where Kafka fails the whole request.
 
 package api
 
@@ -71,7 +71,11 @@ func (c call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsRespon
 			edits = append(edits, metadata.CreateACL(a))
 		}
 	}
-	commitErr := c.commitACLs("created ACLs", edits)
+	var commitErr error
+	if len(edits) > 0 {
+		_, commitErr = c.replicas.Commit(edits...)
+	}
+	c.logACLs("created ACLs", edits, commitErr)
 	response := kmsg.NewPtrCreateACLsResponse()
 	for _, err := range errs {
 		code, message := c.failure(cmp.Or(err, commitErr))
@@ -81,31 +85,23 @@ func (c call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsRespon
 }
 
 func (c call) deleteACLs(request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsResponse {
-	image, refusal := c.replicas.Image(), c.needOnACLs(opAlter)
+	refusal := c.needOnACLs(opAlter)
 	if refusal == nil && len(request.Filters) > maxACLDeletions {
 		refusal = errTooManyDeletions
 	}
 	found, errs := make([][]metadata.ACL, len(request.Filters)), make([]error, len(request.Filters))
 	var edits []metadata.Edit
-	for i, asked := range request.Filters {
-		if errs[i] = refusal; refusal == nil {
-			found[i], errs[i] = acl.Filter{
-				ResourceType: asked.ResourceType, Name: asked.ResourceName, PatternType: asked.ResourcePatternType,
-				Principal: asked.Principal, Host: asked.Host, Operation: asked.Operation, Permission: asked.PermissionType,
-			}.Find(image)
-		}
-		if len(edits)+len(found[i]) > maxACLDeletions {
-			found[i], errs[i], refusal = nil, errTooManyDeletions, errTooManyDeletions
-		}
-		for _, a := range found[i] {
-			edits = append(edits, metadata.DeleteACL(a))
-		}
+	if refusal == nil {
+		refusal = c.replicas.Change(func(image *metadata.Image) ([]metadata.Edit, error) {
+			edits = planDeletions(image, request.Filters, found, errs)
+			return edits, nil
+		})
 	}
-	commitErr := c.commitACLs("deleted ACLs", edits)
+	c.logACLs("deleted ACLs", edits, refusal)
 	response := kmsg.NewPtrDeleteACLsResponse()
 	for i, err := range errs {
 		var result kmsg.DeleteACLsResponseResult
-		if result.ErrorCode, result.ErrorMessage = c.failure(cmp.Or(err, commitErr)); result.ErrorCode == 0 {
+		if result.ErrorCode, result.ErrorMessage = c.failure(cmp.Or(err, refusal)); result.ErrorCode == 0 {
 			for _, a := range found[i] {
 				result.MatchingACLs = append(result.MatchingACLs, kmsg.DeleteACLsResponseResultMatchingACL{
 					ResourceType: a.ResourceType, ResourceName: a.Name, ResourcePatternType: a.PatternType,
@@ -118,13 +114,28 @@ func (c call) deleteACLs(request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsRespon
 	return response
 }
 
-func (c call) commitACLs(outcome string, edits []metadata.Edit) error {
-	if len(edits) == 0 {
-		return nil
+// planDeletions fills in what each filter finds, or its error.
+func planDeletions(image *metadata.Image, filters []kmsg.DeleteACLsRequestFilter, found [][]metadata.ACL, errs []error) (edits []metadata.Edit) {
+	full := false
+	for i, asked := range filters {
+		if !full {
+			found[i], errs[i] = acl.Filter{
+				ResourceType: asked.ResourceType, Name: asked.ResourceName, PatternType: asked.ResourcePatternType,
+				Principal: asked.Principal, Host: asked.Host, Operation: asked.Operation, Permission: asked.PermissionType,
+			}.Find(image)
+		}
+		if full = full || len(edits)+len(found[i]) > maxACLDeletions; full {
+			found[i], errs[i] = nil, errTooManyDeletions
+		}
+		for _, a := range found[i] {
+			edits = append(edits, metadata.DeleteACL(a))
+		}
 	}
-	_, err := c.replicas.Commit(edits...)
-	if err == nil {
+	return edits
+}
+
+func (c call) logACLs(outcome string, edits []metadata.Edit, err error) {
+	if err == nil && len(edits) > 0 {
 		c.logger.Info(outcome, "count", len(edits), "principal", c.client.Principal, "client", c.client.Remote)
 	}
-	return err
 }

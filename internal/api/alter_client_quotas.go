@@ -13,11 +13,10 @@ import (
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
-// quotaChange is one entry of the request: all of its edits are made, or none.
+// quotaChange is one entry of the request.
 type quotaChange struct {
 	entity metadata.QuotaEntity
-	edits  []metadata.Edit
-	err    error
+	editGroup
 }
 
 func (c call) alterClientQuotas(request *kmsg.AlterClientQuotasRequest) *kmsg.AlterClientQuotasResponse {
@@ -47,7 +46,7 @@ func (c call) alterClientQuotas(request *kmsg.AlterClientQuotasRequest) *kmsg.Al
 func readQuotaChange(entry kmsg.AlterClientQuotasRequestEntry) (change quotaChange) {
 	for _, part := range entry.Entity {
 		if err := change.entity.Add(part.Type, part.Name); err != nil {
-			return quotaChange{err: err}
+			return quotaChange{editGroup: editGroup{err: err}}
 		}
 	}
 	change.err = change.entity.Check()
@@ -65,31 +64,13 @@ func readQuotaChange(entry kmsg.AlterClientQuotasRequestEntry) (change quotaChan
 	return change
 }
 
-// changeQuotas makes the changes that are valid in one commit, and gives the others their errors.
 func (c call) changeQuotas(changes []quotaChange, validateOnly bool) {
 	_, repeated := distinct(changes, func(change quotaChange) metadata.QuotaEntity { return change.entity })
-	image := c.replicas.Image()
-	var edits []metadata.Edit
+	groups := make([]*editGroup, len(changes))
 	for i := range changes {
-		change := &changes[i]
-		if change.err == nil && repeated[change.entity] {
-			change.err = errRepeated
-		}
-		if change.err != nil {
-			continue
-		}
-		var next *metadata.Image
-		if next, change.err = image.Apply(change.edits...); change.err == nil {
-			image, edits = next, append(edits, change.edits...)
+		if groups[i] = &changes[i].editGroup; groups[i].err == nil && repeated[changes[i].entity] {
+			groups[i].err = errRepeated
 		}
 	}
-	if validateOnly {
-		return
-	}
-	_, err := c.replicas.Commit(edits...)
-	for i := range changes {
-		if changes[i].err == nil {
-			changes[i].err = err
-		}
-	}
+	c.commitGroups(groups, validateOnly)
 }

@@ -1,7 +1,8 @@
 // AlterConfigs, versions 0 to 2. It replaces all the overrides of a topic, a broker or a group.
 //
-// A change is durable and in effect before the answer leaves. Of a broker's settings, only the
-// defaults for topics can be changed, and setting a listener's key store to what it is reloads it.
+// A change is durable, and in effect on this broker, before the answer leaves. Of a broker's settings, only the
+// defaults for topics and the replication throttles can be changed. Any broker takes those for any other, unlike
+// in Kafka. Setting a listener's key store to what it is reloads it, on the broker that is asked.
 
 package api
 
@@ -9,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 )
 
@@ -56,7 +58,8 @@ func (c call) alterSettings(resources []resourceChanges, alteration replica.Alte
 		} else if resource.resourceKey == (resourceKey{kind: kmsg.ConfigResourceTypeTopic}) {
 			errs[i] = errNoDefaults
 		}
-		if errs[i] == nil && resource.kind == kmsg.ConfigResourceTypeBroker && len(resource.changes) > 0 {
+		isOwn := alteration.Scope.Node == c.replicas.NodeID() || alteration.Scope.Node == metadata.ClusterDefault
+		if errs[i] == nil && resource.kind == kmsg.ConfigResourceTypeBroker && isOwn && len(resource.changes) > 0 {
 			if alteration.Changes, errs[i] = c.reloadKeys(resource.changes, validateOnly); len(alteration.Changes) == 0 && !alteration.Replace {
 				continue
 			}

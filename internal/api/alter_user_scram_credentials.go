@@ -6,6 +6,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -19,33 +20,21 @@ import (
 type userChanges struct {
 	user       string
 	mechanisms []string
-	edits      []metadata.Edit
-	err        error
+	editGroup
 }
 
 func (c call) alterUserSCRAMCredentials(request *kmsg.AlterUserSCRAMCredentialsRequest) *kmsg.AlterUserSCRAMCredentialsResponse {
 	users := changesByUser(request)
 	refusal := c.needOnCluster(opAlter)
-	image := c.replicas.Image()
-	var edits []metadata.Edit
-	for _, changes := range users {
-		if refusal != nil {
-			changes.err = refusal
-		} else if next, err := image.Apply(changes.edits...); err != nil {
-			changes.err = err
-		} else if changes.err == nil {
-			image, edits = next, append(edits, changes.edits...)
-		}
+	groups := make([]*editGroup, len(users))
+	for i, changes := range users {
+		groups[i], changes.err = &changes.editGroup, cmp.Or(refusal, changes.err)
 	}
-	var commitErr error
-	if len(edits) > 0 {
-		_, commitErr = c.replicas.Commit(edits...)
+	if refusal == nil {
+		c.commitGroups(groups, false)
 	}
 	response := kmsg.NewPtrAlterUserSCRAMCredentialsResponse()
 	for _, changes := range users {
-		if changes.err == nil {
-			changes.err = commitErr
-		}
 		if changes.err == nil {
 			c.logger.Info("changed a user's SCRAM credentials", "user", changes.user, "mechanisms", changes.mechanisms, "by", c.client.Principal)
 		}

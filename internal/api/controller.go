@@ -1,5 +1,5 @@
-// Greet and Deliver carry the quorum's traffic. They are all that a controller listener serves once a client has
-// signed in, and no other listener does. Both need CLUSTER_ACTION.
+// Greet, Deliver and QuorumProgress carry the quorum's traffic. They are all that a controller listener serves once
+// a client has signed in, and no other listener does. Each needs CLUSTER_ACTION.
 
 package api
 
@@ -30,6 +30,7 @@ func controllerTable() []route {
 	return []route{
 		own(extension.Greet, listBytes, call.greet),
 		own(extension.Deliver, anyBytes, call.deliver),
+		own(extension.QuorumProgress, fixedBytes, call.quorumProgress),
 	}
 }
 
@@ -45,4 +46,11 @@ func (c call) deliver(ctx context.Context, envelope extension.Envelope) (extensi
 		return extension.Envelope{}, err
 	}
 	return c.quorum.Deliver(ctx, envelope)
+}
+
+func (c call) quorumProgress(context.Context, struct{}) (extension.Quorum, error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return extension.Quorum{}, err
+	}
+	return viewOf(c.quorum), nil
 }

@@ -76,7 +76,7 @@ func (c call) createdTopic(name string, outcome replica.Outcome) kmsg.CreateTopi
 		answer.ConfigErrorCode = kerr.TopicAuthorizationFailed.Code
 		return answer
 	}
-	answer.NumPartitions, answer.ReplicationFactor = outcome.Topic.PartitionCount, 1
+	answer.NumPartitions, answer.ReplicationFactor = outcome.Topic.PartitionCount, outcome.ReplicationFactor
 	for _, entry := range c.replicas.Layers(c.replicas.Image()).DescribeTopic(outcome.Topic.Settings) {
 		answer.Configs = append(answer.Configs, kmsg.CreateTopicsResponseTopicConfig{
 			Name: entry.Name, Value: entry.Value, ReadOnly: entry.ReadOnly, Source: int8(entry.Source),

@@ -1,6 +1,7 @@
 // DescribeConfigs, versions 1 to 4. Version 3 brings types and documentation.
 //
-// Only topics, brokers and groups have settings, and only those that have an effect are listed.
+// Only topics, brokers and groups have settings, and only those that have an effect are listed. As in
+// Kafka, a broker describes no other broker's.
 
 package api
 
@@ -75,10 +76,12 @@ func (c call) scope(kind kmsg.ConfigResourceType, name string) (replica.Scope, e
 		return replica.Scope{}, fmt.Errorf("%w: only topics, brokers and groups have settings", kerr.InvalidRequest)
 	case name == "":
 		return replica.Scope{Node: metadata.ClusterDefault}, nil
-	case name != strconv.Itoa(int(c.replicas.NodeID())):
-		return replica.Scope{}, fmt.Errorf("%w: this is broker %d, not %.20q", kerr.InvalidRequest, c.replicas.NodeID(), name)
 	}
-	return replica.Scope{Node: c.replicas.NodeID()}, nil
+	node, err := strconv.ParseInt(name, 10, 32)
+	if _, registered := c.replicas.Image().Broker(int32(node)); err != nil || !registered && int32(node) != c.replicas.NodeID() {
+		return replica.Scope{}, fmt.Errorf("%w: this is broker %d, and it knows no broker %.20q", kerr.InvalidRequest, c.replicas.NodeID(), name)
+	}
+	return replica.Scope{Node: int32(node)}, nil
 }
 
 func describedConfig(entry config.Entry, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {

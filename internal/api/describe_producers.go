@@ -1,4 +1,4 @@
-// DescribeProducers, version 0.
+// DescribeProducers, version 0. Any replica answers.
 //
 // A partition that is named again gets an error, not its producers again.
 
@@ -21,7 +21,7 @@ func (c call) describeProducers(request *kmsg.DescribeProducersRequest) *kmsg.De
 		answers := kmsg.DescribeProducersResponseTopic{Topic: entry.Topic}
 		for _, index := range entry.Partitions {
 			answer := kmsg.DescribeProducersResponseTopicPartition{Partition: index}
-			partition, err := topic.Partition(index, replica.NoEpoch)
+			partition, err := topic.Replica(index, replica.NoEpoch)
 			if key := (partitionKey{entry.Topic, index}); described[key] {
 				err = errRepeated
 			} else if err == nil {

@@ -100,7 +100,7 @@ func (c call) topicPage(image *metadata.Image, name string, first, limit int32) 
 		answer.Partitions = append(answer.Partitions, kmsg.DescribeTopicPartitionsResponseTopicPartition{
 			Partition: status.Index, LeaderID: status.Leader, LeaderEpoch: status.LeaderEpoch,
 			Replicas: status.Replicas, ISR: status.ISR, OfflineReplicas: status.Offline,
-			EligibleLeaderReplicas: []int32{}, LastKnownELR: []int32{},
+			EligibleLeaderReplicas: append([]int32{}, status.Eligible...), LastKnownELR: []int32{},
 		})
 	}
 	return answer, nil

@@ -1,8 +1,9 @@
-// Fetch, versions 4 to 18. Version 7 brings sessions, 9 the leader's epoch, 12 the detection of
-// truncation, and 13 names topics by id.
+// Fetch, versions 4 to 18. Version 7 brings sessions, 9 the leader's epoch, 11 reading from followers, 12 the
+// detection of truncation, 13 names topics by id, and 16 a new leader.
 //
-// There are no followers, so a fetch in the name of one fails, and gets no session. Unlike in Kafka, a
-// session can be used only by the principal that opened it.
+// Followers use Replicate, so a fetch in the name of one fails, and gets no session. Unlike in Kafka, a session
+// can be used only by the principal that opened it, and a follower serves only while it is in sync, and only
+// consumers that name a rack.
 
 package api
 
@@ -43,6 +44,7 @@ type fetching struct {
 	forgotten []replica.SessionKey
 	// throttled is positive if the client came with no quota left. Nothing is then read, so its session misses nothing.
 	throttled time.Duration
+	hinted    hintedBrokers
 }
 
 type wantedPartition struct{ index, currentEpoch int32 }
@@ -52,7 +54,7 @@ var fetchings = sync.Pool{New: func() any { return new(fetching) }}
 func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 	f := fetchings.Get().(*fetching)
 	defer f.release()
-	f.call = c
+	f.call, f.Listener = c, c.client.Listener
 	if err := f.decode(body); err != nil {
 		return err
 	}
@@ -72,7 +74,7 @@ func (c call) fetch(ctx context.Context, body []byte, reply *wire.Reply) error {
 		out.int32(sessionID)
 	}
 	f.encodeTopics(out)
-	out.noTags()
+	out.endpointsTag(f.hinted)
 	return nil
 }
 
@@ -111,8 +113,8 @@ func (f *fetching) runIncremental(ctx context.Context) (int32, error) {
 		f.topics = emptied(f.topics)
 		return 0, err
 	}
-	// Rights are checked whenever a partition is read. This has a quiet one report a lost right too.
-	if sequence := f.replicas.Image().Sequence(); f.authorizer != nil && sequence != session.checkedAt {
+	// Rights are checked whenever a partition is read. This has a quiet one report a lost right or role too.
+	if sequence := f.replicas.Image().Sequence(); (f.authorizer != nil || f.replicas.Cluster() != nil) && sequence != session.checkedAt {
 		session.checkedAt = sequence
 		session.ReadAllNext()
 	}
@@ -198,7 +200,7 @@ func (f *fetching) decode(body []byte) error {
 		}
 	}
 	if f.version >= 11 {
-		in.string() // rack
+		f.Rack = in.string()
 	}
 	if in.flexible {
 		f.decodeTags(&in)
@@ -258,7 +260,7 @@ func (f *fetching) resolve() {
 		for range entry.partitions {
 			read, wanted := &f.Reads[next], f.wanted[next]
 			next++
-			read.Partition, read.Err = topic.Partition(wanted.index, wanted.currentEpoch)
+			read.Partition, read.Err = topic.Readable(wanted.index, wanted.currentEpoch, f.Rack)
 			if read.Err == nil && f.replicaID >= 0 {
 				read.Err = strangerError(wanted.currentEpoch)
 			}
@@ -282,7 +284,7 @@ func (f *fetching) encodeTopics(out encoder) {
 		fetchedBytes, name := 0, ""
 		for range topic.partitions {
 			read := &f.Reads[next]
-			if size := f.encodePartition(out, f.wanted[next].index, read); size > 0 {
+			if size := f.encodePartition(out, topic, f.wanted[next].index, read); size > 0 {
 				fetchedBytes, name = fetchedBytes+size, read.Partition.Topic
 			}
 			next++
@@ -295,7 +297,7 @@ func (f *fetching) encodeTopics(out encoder) {
 }
 
 // encodePartition hands the batches over to the reply, and returns their size.
-func (f *fetching) encodePartition(out encoder, index int32, read *replica.Read) int {
+func (f *fetching) encodePartition(out encoder, topic topicEntry, index int32, read *replica.Read) int {
 	if read.Err != nil {
 		read.Fetched = log.Fetched{Offsets: log.Offsets{Start: -1, LastStable: -1, HighWatermark: -1}}
 	}
@@ -308,14 +310,20 @@ func (f *fetching) encodePartition(out encoder, index int32, read *replica.Read)
 		out.int64(read.Fetched.Offsets.Start)
 	}
 	f.encodeAborted(out, read)
-	if f.version >= 11 {
-		out.int32(-1) // preferred read replica
+	if read.Redirected && read.Err == nil {
+		out.int32(read.Near) // Only a version that has the field can name a rack.
+	} else if f.version >= 11 {
+		out.int32(-1)
 	}
 	size := batches.Len()
 	out.length(size)
 	if read.Err = wire.AppendRange(out.Reply, batches); read.Err != nil {
 		out.Bytes = out.Bytes[:start]
-		return f.encodePartition(out, index, read)
+		return f.encodePartition(out, topic, index, read)
+	}
+	if read.Err != nil && f.version >= fetchHintVersion {
+		out.hintTag(fetchHintTag, f.hint(topic.id, index, read.Err, &f.hinted))
+		return size
 	}
 	if read.Diverged == nil {
 		out.noTags()

@@ -89,7 +89,7 @@ func (c call) answerBytes(request kmsg.Request) int {
 		return min(int(c.settings.MaxRequestPartitions)*entryBytes, everything())
 	case *kmsg.OffsetFetchRequest:
 		return wholeGroups(request) * everything()
-	case *kmsg.DescribeLogDirsRequest, *kmsg.ElectLeadersRequest, *kmsg.ListConfigResourcesRequest:
+	case *kmsg.DescribeLogDirsRequest, *kmsg.ElectLeadersRequest, *kmsg.ListConfigResourcesRequest, *kmsg.ListPartitionReassignmentsRequest:
 		return everything()
 	case *kmsg.ListGroupsRequest, *kmsg.DescribeGroupsRequest, *kmsg.ConsumerGroupDescribeRequest, *kmsg.DescribeProducersRequest,
 		*kmsg.ListTransactionsRequest, *kmsg.DescribeTransactionsRequest, *kmsg.DescribeACLsRequest, *kmsg.DeleteACLsRequest,

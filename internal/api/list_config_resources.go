@@ -43,7 +43,9 @@ func (c call) configResources(kind kmsg.ConfigResourceType) (names []string) {
 	case kmsg.ConfigResourceTypeGroupConfig:
 		return slices.Collect(image.GroupsWithSettings())
 	case kmsg.ConfigResourceTypeBroker:
-		return []string{strconv.Itoa(int(c.replicas.NodeID()))}
+		for _, broker := range c.brokers(image, true) {
+			names = append(names, strconv.Itoa(int(broker.id)))
+		}
 	case kmsg.ConfigResourceTypeTopic:
 		for topic := range image.Topics() {
 			names = append(names, topic.Name)

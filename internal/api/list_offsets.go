@@ -1,7 +1,8 @@
 // ListOffsets, versions 1 to 11. Version 2 brings the isolation level and 4 leader epochs; the later
 // ones each allow another special timestamp.
 //
-// Every caller is answered as a consumer: nobody is told of offsets above the high watermark.
+// As in Kafka, a replica id other than -1 asks about the whole log, and -2 may ask a follower. A lone broker
+// answers everyone as a consumer: it tells nobody of offsets above the high watermark.
 
 package api
 
@@ -23,6 +24,11 @@ const (
 	earliestLocalOffset         = -4
 	latestTieredOffset          = -5
 	earliestPendingUploadOffset = -6
+)
+
+const (
+	consumerReplicaID, debuggingReplicaID = -1, -2
+	offsetNotAvailableVersion             = 5
 )
 
 // specialTimestamps gives the first version that may use each.
@@ -52,7 +58,7 @@ func (c call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 			case mentions[key] == 0: // It has had its answer.
 				continue
 			case mentions[key] == 1:
-				found, err = c.findOffset(&topic, asked, request.IsolationLevel)
+				found, err = c.findOffset(&topic, asked, request)
 			}
 			delete(mentions, key)
 			if err != nil {
@@ -68,24 +74,46 @@ func (c call) listOffsets(request *kmsg.ListOffsetsRequest) *kmsg.ListOffsetsRes
 	return response
 }
 
-func (c call) findOffset(topic *replica.Topic, asked kmsg.ListOffsetsRequestTopicPartition, level int8) (log.TimestampOffset, error) {
+func (c call) findOffset(topic *replica.Topic, asked kmsg.ListOffsetsRequestTopicPartition, request *kmsg.ListOffsetsRequest) (log.TimestampOffset, error) {
 	if first, special := specialTimestamps[asked.Timestamp]; asked.Timestamp < 0 && (!special || c.version < first) {
 		return noOffset, kerr.UnsupportedVersion
 	}
-	visible, known := isolation(level)
+	visible, known := isolation(request.IsolationLevel)
 	if !known {
 		return noOffset, kerr.InvalidRequest
 	}
-	partition, err := topic.Partition(asked.Partition, asked.CurrentLeaderEpoch)
+	lookUp := topic.Partition
+	if request.ReplicaID == debuggingReplicaID {
+		lookUp = topic.Replica
+	}
+	partition, err := lookUp(asked.Partition, asked.CurrentLeaderEpoch)
 	if err != nil {
 		return noOffset, err
 	}
+	if request.ReplicaID != consumerReplicaID && c.replicas.Cluster() != nil {
+		return offsetFor(partition, asked.Timestamp, log.ReadAll)
+	}
+	// Asked first, so that the offsets which follow are no older.
+	unsure := partition.CheckHighWatermark()
+	if unsure != nil && c.version < offsetNotAvailableVersion {
+		unsure = kerr.LeaderNotAvailable
+	}
+	found, err := offsetFor(partition, asked.Timestamp, visible)
+	if asked.Timestamp == latestOffset || asked.Timestamp == maxTimestampOffset || asked.Timestamp >= 0 && found.Offset < 0 {
+		err = cmp.Or(err, unsure)
+	}
+	return found, err
+}
+
+func offsetFor(partition replica.Partition, timestamp int64, visible log.Isolation) (log.TimestampOffset, error) {
 	found, offsets := noOffset, partition.Log.Offsets()
-	switch asked.Timestamp {
+	switch timestamp {
 	case latestOffset:
 		found.Offset, found.LeaderEpoch = offsets.HighWatermark, partition.LeaderEpoch
 		if visible == log.ReadCommitted {
 			found.Offset = offsets.LastStable
+		} else if visible == log.ReadAll {
+			found.Offset = offsets.End
 		}
 	case earliestOffset, earliestLocalOffset:
 		found.Offset, found.LeaderEpoch = offsets.Start, partition.Log.EpochAt(offsets.Start)
@@ -94,7 +122,7 @@ func (c call) findOffset(topic *replica.Topic, asked kmsg.ListOffsetsRequestTopi
 	case maxTimestampOffset:
 		return partition.Log.OffsetOfMaxTimestamp(visible)
 	default:
-		return partition.Log.OffsetForTime(asked.Timestamp, visible)
+		return partition.Log.OffsetForTime(timestamp, visible)
 	}
 	return found, nil
 }

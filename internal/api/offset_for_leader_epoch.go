@@ -25,7 +25,7 @@ func (c call) offsetForLeaderEpoch(request *kmsg.OffsetForLeaderEpochRequest) *k
 			partition, err := topic.Partition(asked.Partition, asked.CurrentLeaderEpoch)
 			if err == nil {
 				end = partition.EpochEnd(asked.LeaderEpoch)
-				end.Offset = min(end.Offset, partition.Log.Offsets().HighWatermark)
+				end.Offset = min(end.Offset, partition.SettledEnd())
 			}
 			answers.Partitions = append(answers.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
 				Partition: asked.Partition, ErrorCode: c.code(err), LeaderEpoch: end.Epoch, EndOffset: end.Offset,

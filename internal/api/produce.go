@@ -1,5 +1,5 @@
-// Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, 12 adds partitions
-// to their transaction (KIP-890), and 13 names topics by id.
+// Produce, versions 3 to 13. Version 7 allows zstd, 8 names the records at fault, 10 a new leader, 12 adds
+// partitions to their transaction (KIP-890), and 13 names topics by id.
 //
 // Unlike in Kafka, acks=1 waits for the high watermark just as acks=all does, so for the disks of
 // all replicas that are in sync, unless the topic has durability=page-cache.
@@ -64,6 +64,8 @@ type production struct {
 	committed int
 	// failure is an error that some partition was given.
 	failure error
+	// moved holds the partitions that another broker leads.
+	moved []producedPartition
 }
 
 type producedBatch struct {
@@ -77,6 +79,7 @@ type producedBatch struct {
 
 type pendingWrite struct {
 	replica.Write
+	partition producedPartition
 	// outcomeAt is the position in the reply of the error code, which the offset and time follow.
 	outcomeAt int
 }
@@ -148,16 +151,14 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 		out.int32(produced.partition)
 		write, startOffset, err := p.appendBatch(&topic, produced)
 		if err != nil {
-			p.failure = err
 			p.overworked = p.overworked || errors.Is(err, batch.ErrExpandsTooFar) || errors.Is(err, batch.ErrBusy)
 			write.FirstOffset, write.AppendTime = -1, -1
-		} else {
-			p.writes = append(p.writes, pendingWrite{Write: write, outcomeAt: len(out.Bytes)})
 		}
 		if err == nil && !write.Duplicate {
 			appendedBytes += int64(len(produced.bytes))
 			appendedRecords += write.NextOffset - write.FirstOffset
 		}
+		outcomeAt := len(out.Bytes)
 		out.int16(p.codeSince(produceStorageErrorVersion, err))
 		out.int64(write.FirstOffset)
 		out.int64(write.AppendTime)
@@ -166,6 +167,11 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 		}
 		if p.version >= 8 {
 			encodeExplanation(out, err)
+		}
+		if partition := (producedPartition{topicID: topic.ID, index: produced.partition, tagsAt: len(out.Bytes)}); err != nil {
+			p.noteFailure(partition, err)
+		} else {
+			p.writes = append(p.writes, pendingWrite{Write: write, partition: partition, outcomeAt: outcomeAt})
 		}
 		out.noTags()
 	}
@@ -256,6 +262,9 @@ func (p *production) Finish(ctx context.Context, reply *wire.Reply) error {
 	if !p.Ready() {
 		p.commit(ctx, reply)
 	}
+	if len(p.moved) > 0 {
+		p.addHints(reply)
+	}
 	p.done()
 	if p.acks == 0 && p.failure != nil {
 		// With no reply to carry the error, a closed connection tells the client to refresh its metadata.
@@ -272,7 +281,7 @@ func (p *production) commit(ctx context.Context, reply *wire.Reply) {
 	}
 	for _, write := range p.writes[p.committed:] {
 		if err := write.Commit(ctx); err != nil {
-			p.failure = err
+			p.noteFailure(write.partition, err)
 			const unknown = ^uint64(0) // -1
 			outcome := reply.Bytes[write.outcomeAt:]
 			binary.BigEndian.PutUint16(outcome, uint16(p.codeSince(produceStorageErrorVersion, err)))

@@ -80,16 +80,19 @@ func table() []row {
 		{kmsg.AlterClientQuotas, 0, 1, listBytes, decoded(call.alterClientQuotas)},
 		{kmsg.DescribeUserSCRAMCredentials, 0, 0, fixedBytes, decoded(call.describeUserSCRAMCredentials)},
 		{kmsg.AlterUserSCRAMCredentials, 0, 0, listBytes, decoded(call.alterUserSCRAMCredentials)},
-		{kmsg.DescribeQuorum, 0, 2, fixedBytes, decoded(call.describeQuorum)},
+		{kmsg.DescribeQuorum, 0, 2, fixedBytes, waiting(call.describeQuorum)},
 		{kmsg.UpdateFeatures, 0, 2, fixedBytes, decoded(call.updateFeatures)},
 		{kmsg.DescribeCluster, 0, 2, fixedBytes, decoded(call.describeCluster)},
 		{kmsg.DescribeProducers, 0, 0, listBytes, decoded(call.describeProducers)},
+		{kmsg.UnregisterBroker, 0, 0, fixedBytes, waiting(call.unregisterBroker)},
 		{kmsg.DescribeTransactions, 0, 0, listBytes, waiting(call.describeTransactions)},
 		{kmsg.ListTransactions, 0, 2, fixedBytes, waiting(call.listTransactions)},
 		{kmsg.ConsumerGroupHeartbeat, 0, 1, listBytes, waiting(call.consumerGroupHeartbeat)},
 		{kmsg.ConsumerGroupDescribe, 0, 1, listBytes, waiting(call.consumerGroupDescribe)},
 		{kmsg.ListConfigResources, 0, 1, fixedBytes, decoded(call.listConfigResources)},
 		{kmsg.DescribeTopicPartitions, 0, 0, listBytes, decoded(call.describeTopicPartitions)},
+		{kmsg.AddRaftVoter, 0, 1, fixedBytes, waiting(call.addRaftVoter)},
+		{kmsg.RemoveRaftVoter, 0, 0, fixedBytes, waiting(call.removeRaftVoter)},
 	}
 }
 

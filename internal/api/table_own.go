@@ -34,7 +34,7 @@ func ownTable() []route {
 		withinQuota(metadata.ProducerByteRate, own(extension.MirrorAppend, anyBytes, call.mirrorAppend)),
 		own(extension.MirrorPromote, listBytes, call.mirrorPromote),
 
-		// Clusters have the keys from 20060. The first two are in controllerTable.
+		// Clusters have the keys from 20060. Those of the quorum are in controllerTable.
 		replicateRoute(),
 	}
 }

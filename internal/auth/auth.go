@@ -105,16 +105,26 @@ func (m *Manager) Gate(listener string) *Gate { return m.gates[listener] }
 // HTTP returns the gate of the HTTP port.
 func (m *Manager) HTTP() *Gate { return m.http }
 
-// CreateInitialUsers commits those credentials of sasl.scram.initial.users that image lacks.
-func (m *Manager) CreateInitialUsers(image *metadata.Image, commit func(...metadata.Edit) (*metadata.Image, error)) error {
+// CreateInitialUsers adds those credentials of sasl.scram.initial.users that the metadata lacks. change commits a plan's
+// edits, and runs it again if another node has come between.
+func (m *Manager) CreateInitialUsers(image *metadata.Image, change func(plan func(*metadata.Image) ([]metadata.Edit, error)) error) error {
 	for _, user := range m.initialUsers {
-		if _, exists := image.Credential(user.name, user.mechanism); exists {
+		_, exists := image.Credential(user.name, user.mechanism)
+		if exists {
 			continue
 		}
-		if _, err := commit(user.credential()); err != nil {
+		err := change(func(latest *metadata.Image) ([]metadata.Edit, error) {
+			if _, exists = latest.Credential(user.name, user.mechanism); exists {
+				return nil, nil
+			}
+			return []metadata.Edit{user.credential()}, nil
+		})
+		if err != nil {
 			return fmt.Errorf("cannot create the users of sasl.scram.initial.users: %w", err)
 		}
-		m.logger.Info("created a credential from sasl.scram.initial.users", "user", user.name, "mechanism", user.mechanism)
+		if !exists {
+			m.logger.Info("created a credential from sasl.scram.initial.users", "user", user.name, "mechanism", user.mechanism)
+		}
 	}
 	return nil
 }

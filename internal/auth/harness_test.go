@@ -76,9 +76,12 @@ func tryOpen(t testing.TB, protocol string, settings ...string) (*fixture, error
 	}
 	t.Cleanup(m.Close)
 	f.Gate = m.Gate(protocol)
-	return f, m.CreateInitialUsers(f.image, func(edits ...metadata.Edit) (_ *metadata.Image, err error) {
-		f.image, err = f.image.Apply(edits...)
-		return f.image, err
+	return f, m.CreateInitialUsers(f.image, func(plan func(*metadata.Image) ([]metadata.Edit, error)) error {
+		edits, err := plan(f.image)
+		if err == nil {
+			f.image, err = f.image.Apply(edits...)
+		}
+		return err
 	})
 }
 

@@ -13,6 +13,8 @@ import (
 
 const noReplicas = "a lone broker keeps one copy of each partition; see docs/cluster.md"
 
+const rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
+
 // Cluster says how a node finds and reaches the others. Only the times are set for a lone broker.
 type Cluster struct {
 	// Seeds are the addresses of the first voters' controller listeners.
@@ -27,6 +29,8 @@ type Cluster struct {
 	ElectionTimeout, SessionTimeout, ReplicaLagTime time.Duration
 	BalanceLeaders                                  bool
 	BalanceInterval                                 time.Duration
+	// ReadsByRack sends consumers to a replica in their rack.
+	ReadsByRack bool
 }
 
 // IsLone reports whether the broker runs without a quorum.
@@ -71,6 +75,12 @@ var clusterTable = []setting{
 		name: "replica.lag.time.max.ms", kind: longFrom(1000), fallback: "30000",
 		doc:      "How long a follower may be behind before it leaves the in-sync set.",
 		toBroker: func(b *Broker, v value) { b.Cluster.ReplicaLagTime = v.duration() },
+	},
+	{
+		name: "replica.selector.class", kind: anyText.where(rackAwareSelector, func(v value) bool { return v.text == "" || v.text == rackAwareSelector }).
+			because("Java plug-ins cannot be loaded"),
+		doc:      "If it is set, a consumer with a client.rack reads from a replica in that rack, if one is in sync.",
+		toBroker: func(b *Broker, v value) { b.Cluster.ReadsByRack = v.text != "" },
 	},
 	{
 		name: "auto.leader.rebalance.enable", kind: boolean, fallback: "true",

@@ -47,7 +47,9 @@ type Growth struct {
 // Outcome is the result for one topic of a call that changes several.
 type Outcome struct {
 	Topic metadata.Topic
-	Err   error
+	// ReplicationFactor is set only by CreateTopics.
+	ReplicationFactor int16
+	Err               error
 }
 
 // CreateTopics returns an outcome for each request. The topics without an error are durable and
@@ -55,7 +57,9 @@ type Outcome struct {
 func (m *Manager) CreateTopics(requests []NewTopic, validateOnly bool) []Outcome {
 	plan := m.carryOut(len(requests), validateOnly, func(p *plan, i int) {
 		edit, err := m.planTopic(p, requests[i])
-		p.add(edit.ID, edit, err)
+		if p.add(edit.ID, edit, err); err == nil {
+			p.outcomes[i].ReplicationFactor = int16(len(edit.Partitions[0].Replicas))
+		}
 	})
 	// Nobody has seen a topic that cannot be placed. Taking it back lets the client try again.
 	var undo []metadata.Edit

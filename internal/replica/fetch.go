@@ -15,6 +15,8 @@ type Fetch struct {
 	MinBytes, MaxBytes int64
 	MaxWait            time.Duration
 	Isolation          log.Isolation
+	// Rack and Listener are the consumer's. With a Rack, it may be sent to a follower.
+	Rack, Listener string
 	// Reads take their share of MaxBytes in order.
 	Reads []Read
 }
@@ -33,6 +35,9 @@ type Read struct {
 	Fetched log.Fetched
 	// Diverged is set instead of any batches if the client has records that the log does not.
 	Diverged *EpochEnd
+	// Redirected is set instead of any batches if the client should read from the follower Near.
+	Redirected bool
+	Near       int32
 }
 
 // Run fills in the results. It returns once there are MinBytes, or a partition has an error or more
@@ -106,12 +111,13 @@ func (f *Fetch) read(mayGrow bool) (complete bool) {
 		r := &f.Reads[i]
 		if maxBytes := max(0, min(r.MaxBytes, f.MaxBytes-totalBytes)); r.Err == nil && !r.isCurrent(maxBytes) {
 			r.Fetched.Batches.Release()
+			r.Near, r.Redirected = r.Partition.nearReplica(f.Rack, f.Listener, r.Offset)
 			// A consumer must get past a batch that is larger than its limits.
 			r.Fetched, r.Err = r.read(log.ReadOptions{MaxBytes: maxBytes, AtLeastOneBatch: totalBytes == 0, Isolation: f.Isolation})
 		}
 		totalBytes += int64(r.Fetched.Batches.Len())
 		mayGrow = mayGrow || r.Err == nil
-		complete = complete || r.Err != nil && !isUnknown(r.Err) || r.Diverged != nil || r.Fetched.More
+		complete = complete || r.Err != nil && !isUnknown(r.Err) || r.Diverged != nil || r.Redirected || r.Fetched.More
 	}
 	return complete || !mayGrow || totalBytes >= f.MinBytes
 }
@@ -123,7 +129,7 @@ func isUnknown(err error) bool {
 // isCurrent reports whether the batches found earlier are still the answer. Without it, a fetch that
 // waits for many bytes would go to the disk for every partition each time that any of them grew.
 func (r *Read) isCurrent(maxBytes int64) bool {
-	if size := int64(r.Fetched.Batches.Len()); size == 0 || size > maxBytes {
+	if size := int64(r.Fetched.Batches.Len()); size == 0 || size > maxBytes || r.Partition.isDeposed() {
 		return false
 	}
 	then, now := r.Fetched.Offsets, r.Partition.Log.Offsets()
@@ -131,6 +137,12 @@ func (r *Read) isCurrent(maxBytes int64) bool {
 }
 
 func (r *Read) read(options log.ReadOptions) (log.Fetched, error) {
+	switch {
+	case r.Partition.isDeposed():
+		return log.Fetched{}, kerr.NotLeaderForPartition
+	case r.isAheadOfFollower():
+		return log.Fetched{}, errFollowerBehind
+	}
 	if r.LastEpoch != NoEpoch {
 		end, offsets := r.Partition.EpochEnd(r.LastEpoch), r.Partition.Log.Offsets()
 		if end.Epoch == NoEpoch || r.Offset < offsets.Start {
@@ -140,6 +152,9 @@ func (r *Read) read(options log.ReadOptions) (log.Fetched, error) {
 			r.Diverged = &end
 			return log.Fetched{Offsets: offsets}, nil
 		}
+	}
+	if r.Redirected {
+		return log.Fetched{Offsets: r.Partition.Log.Offsets()}, nil
 	}
 	return r.Partition.Log.Read(r.Offset, options)
 }

@@ -60,6 +60,8 @@ type Partition struct {
 	leadership *leadership
 	// leaderOnly says that writes need not wait for those.
 	leaderOnly bool
+	// follows says that Readable has given a consumer a follower.
+	follows bool
 }
 
 // State returns a partition's metadata.
@@ -137,7 +139,9 @@ func (m *Manager) open(topic metadata.Topic, state metadata.Partition) (Partitio
 
 // Move starts moving a partition to another log directory.
 func (t *Topic) Move(index int32, dir string) error {
-	if _, err := t.Replica(index, NoEpoch); err != nil {
+	if _, err := t.Replica(index, NoEpoch); errors.Is(err, kerr.NotLeaderForPartition) {
+		return kerr.ReplicaNotAvailable // Kafka's tool asks again, since the replica may be on its way here.
+	} else if err != nil {
 		return err
 	}
 	return t.manager.logs.Move(logmanager.Partition{Topic: t.Name, Index: index}, dir)

@@ -140,7 +140,7 @@ func (s *Session) takeQueue(f *Fetch, lookUp func(TopicRef) Topic) {
 			topic = lookUp(e.key.Topic)
 		}
 		read := Read{Offset: e.Offset, MaxBytes: e.MaxBytes, LastEpoch: e.LastEpoch}
-		read.Partition, read.Err = topic.Partition(e.key.Index, e.CurrentEpoch)
+		read.Partition, read.Err = topic.Readable(e.key.Index, e.CurrentEpoch, f.Rack)
 		e.watch(read.Partition.Log)
 		f.Reads = append(f.Reads, read)
 	}
@@ -157,7 +157,7 @@ func (s *Session) report(f *Fetch) []SessionKey {
 	s.keys = s.keys[:0]
 	for i, e := range s.reading {
 		r := &f.Reads[i]
-		answered := r.Err != nil || r.Diverged != nil || r.Fetched.Batches.Len() > 0
+		answered := r.Err != nil || r.Diverged != nil || r.Redirected || r.Fetched.Batches.Len() > 0
 		if e.taken = false; answered {
 			e.Changed()
 		}

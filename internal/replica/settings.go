@@ -7,6 +7,8 @@ import (
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/log"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // Scope is what a set of overrides belongs to: Topic, Group or, if both are empty, the broker Node,
@@ -53,6 +55,8 @@ func (m *Manager) DescribeSettings(image *metadata.Image, scope Scope) ([]config
 		return layers.DescribeGroup(image.GroupSettings(scope.Group)), nil
 	case scope.Node == metadata.ClusterDefault:
 		return layers.DescribeClusterDefault(), nil
+	case scope.Node != m.nodeID:
+		return nil, fmt.Errorf("%w: this is broker %d; only broker %d knows its own settings", kerr.InvalidRequest, m.nodeID, scope.Node)
 	}
 	return layers.DescribeBroker(), nil
 }
@@ -133,10 +137,14 @@ func (m *Manager) planBrokerSettings(image *metadata.Image, alteration Alteratio
 	if err != nil {
 		return edit, err
 	}
-	if err := m.Layers(next).ValidateDynamic(); err != nil {
+	layers := m.Layers(next)
+	if edit.Node != metadata.ClusterDefault {
+		layers.Dynamic = edit.Settings // Of another broker's static settings, this one's are the best guess.
+	}
+	if err := layers.ValidateDynamic(); err != nil {
 		return edit, err
 	}
-	_, err = logConfigs(m.Layers(next), slices.Collect(next.Topics()))
+	_, err = logConfigs(layers, slices.Collect(next.Topics()))
 	return edit, err
 }
 
