@@ -263,6 +263,11 @@ func (g guard) listing(use string, name func(*stage) string) guard {
 	return g
 }
 
+func (g guard) ending(outcome *kerr.Error) guard {
+	g.outcome = outcome
+	return g
+}
+
 func nothing(*stage) struct{} { return struct{}{} }
 
 func wholeTopic(s *stage) extension.CutRequest { return extension.CutRequest{Topic: s.orders.name} }
@@ -307,4 +312,7 @@ var ownGuards = []guard{
 	ownGuard(extension.MirrorPromote, all(alterTopic), func(s *stage) extension.MirrorPromoteRequest {
 		return extension.MirrorPromoteRequest{Topics: []extension.TopicID{s.mirror.id}}
 	}),
+	ownGuard(extension.Replicate, all(clusterAction), func(*stage) extension.ReplicateRequest {
+		return extension.ReplicateRequest{Node: 2}
+	}).ending(kerr.InconsistentClusterID),
 }
