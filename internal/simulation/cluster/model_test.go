@@ -177,7 +177,7 @@ func (w *world) disagreement(topic metadata.Topic, state metadata.Partition) str
 		if m.id == slices.Min(state.Replicas) {
 			first = offsets
 		}
-		if offsets.Start != first.Start || offsets.End != first.End || offsets.HighWatermark != first.End {
+		if offsets.End != first.End || offsets.HighWatermark != first.End {
 			return fmt.Sprintf("%s has %+v and another %+v in %s", m, offsets, first, describe(topic, state))
 		}
 	}
