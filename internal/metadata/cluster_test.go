@@ -64,7 +64,7 @@ func TestWhoLeadsAndIsInSync(t *testing.T) {
 		{"unless the election is unclean", []Edit{
 			changeISR(ISRChange{Dropped: []int32{3}}), fence(2), fence(1), ElectLeaders{Partitions: onlyPartition, Unclean: true},
 		}, "3@2 [1 2 3] [3] []"},
-		{"a wiped replica never leads", []Edit{fence(3), fence(2), comeBack(1, Faults{Lost: onlyPartition})}, "-1@1 [1 2 3] [] [3 2]"},
+		{"a wiped replica never leads", []Edit{fence(3), fence(2), comeBack(1, Faults{Lost: onlyPartition})}, "-1@2 [1 2 3] [] [3 2]"},
 		{"a doubtful one gives way", []Edit{fence(3), fence(2), comeBack(1, Faults{Doubtful: onlyPartition})}, "-1@1 [1 2 3] [] [3 2]"},
 		{"unless it is the last", []Edit{changeISR(ISRChange{Dropped: []int32{2, 3}}), comeBack(1, Faults{Doubtful: onlyPartition})}, "1@2 [1 2 3] [1] []"},
 		{"an offline directory", []Edit{ReportFaults{Node: 1, Epoch: 1, Faults: Faults{Offline: onlyPartition}}}, "2@1 [1 2 3] [2 3] [1]"},
@@ -76,7 +76,10 @@ func TestWhoLeadsAndIsInSync(t *testing.T) {
 		{"a reassignment waits", []Edit{reassign(4, 2)}, "1@0 [4 2 1 3] [1 2 3] []"},
 		{"for its new replicas", []Edit{reassign(4, 2), place(4), changeISR(ISRChange{Epoch: 1, Joining: map[int32]int64{4: 4}})}, "4@1 [4 2] [2 4] []"},
 		{"and for as many copies as there were", []Edit{fence(3), reassign(1, 3)}, "1@0 [1 3 2] [1 2] [3]"},
-		{"or is called off", []Edit{reassign(4, 2), reassign()}, "1@0 [1 2 3] [1 2 3] []"},
+		{"counting those that are eligible", []Edit{changeISR(ISRChange{Dropped: []int32{3}}), fence(2), reassign(1, 3)}, "1@0 [1 3 2] [1] [2]"},
+		{"a replica that goes ends the epoch", []Edit{reassign(1, 2)}, "1@1 [1 2] [1 2] []"},
+		{"as does one that is lost", []Edit{ReportFaults{Node: 3, Epoch: 3, Faults: Faults{Lost: onlyPartition}}}, "1@1 [1 2 3] [1 2] []"},
+		{"a reassignment is called off", []Edit{reassign(4, 2), reassign()}, "1@0 [1 2 3] [1 2 3] []"},
 		{"a new order and a preferred election", []Edit{reassign(3, 2, 1), ElectLeaders{Partitions: onlyPartition}}, "3@1 [3 2 1] [1 2 3] []"},
 	} {
 		p, _ := apply(t, threeOfFour(t), test.edits...).Partition(topicID(1), 0)

@@ -54,11 +54,13 @@ func (m *Image) settled(p Partition) Partition {
 }
 
 // hasReachedTarget reports whether the new replicas are in sync, and dropping the old ones would leave as
-// many in sync as there were, or as there can be.
+// many in sync as there were, or as there can be. It never leaves one of several with all the records.
 func (p Partition) hasReachedTarget() bool {
 	lagging := func(node int32) bool { return !slices.Contains(p.Original, node) && !slices.Contains(p.ISR, node) }
-	return !slices.ContainsFunc(p.Target, lagging) &&
-		len(only(p.Target, among(p.ISR))) >= max(1, min(len(p.Target), len(only(p.Original, among(p.ISR)))))
+	keeps := func(counts func(int32) bool, atLeast int) bool {
+		return len(only(p.Target, counts)) >= min(len(p.Target), max(atLeast, len(only(p.Original, counts))))
+	}
+	return !slices.ContainsFunc(p.Target, lagging) && keeps(among(p.ISR), 1) && keeps(p.IsComplete, 2)
 }
 
 // restrictedTo ends a reassignment with the given replicas.
@@ -71,7 +73,9 @@ func (p Partition) restrictedTo(replicas []int32) Partition {
 
 // successor settles next, and gives it the epochs that follow old's. It reports whether anything has changed.
 func (m *Image) successor(old, next Partition) (Partition, bool) {
-	if next = m.settled(next); next.Leader != old.Leader {
+	// A new epoch also ends what a leader knows of a replica that has gone, in case it is back before the leader
+	// has seen it go. And a replica that is left alone may then keep its epoch through a crash.
+	if next = m.settled(next); next.Leader != old.Leader || len(only(old.PlacedOn, next.IsPlacedOn)) < len(old.PlacedOn) {
 		next.LeaderEpoch++
 	}
 	next.LeftAt = next.leftAt(nil)
