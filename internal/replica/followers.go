@@ -84,10 +84,7 @@ func (p Partition) AwaitStart(ctx context.Context) error {
 	ticker := time.NewTicker(startPollInterval)
 	defer ticker.Stop()
 	for {
-		own := p.Log.Offsets()
-		done := !slices.ContainsFunc(p.Followers(), func(f Follower) bool {
-			return (f.InSync || f.Eligible) && (f.End < 0 || f.Kept < own.Kept() || f.Start != max(own.Start, f.Kept))
-		})
+		done := p.leadership.isStartShared()
 		if p.leadership.ended.Load() {
 			return kerr.NotLeaderForPartition
 		} else if done {
@@ -99,6 +96,13 @@ func (p Partition) AwaitStart(ctx context.Context) error {
 			return fmt.Errorf("%w: the leader of %s has done it, and not all of its followers have yet", kerr.RequestTimedOut, p.Log.Name())
 		}
 	}
+}
+
+func (s *leadership) isStartShared() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := s.log.Offsets()
+	return !slices.ContainsFunc(s.followers, func(f *follower) bool { return s.mayBeElected(f) && !f.hasStart(own) })
 }
 
 // CheckHighWatermark fails while a new leader cannot tell how far its predecessor had committed. Until then,

@@ -27,9 +27,11 @@ type following struct {
 
 	// The rest belongs to the fetcher's goroutine.
 	reported extension.ReplicaPosition
-	backoff  backoff
-	retryAt  time.Time
-	problem  string
+	// checked says that the log is known to agree with this leader's.
+	checked bool
+	backoff backoff
+	retryAt time.Time
+	problem string
 }
 
 func (n *node) follow(id partitionID, state metadata.Partition, l *log.Log) {
@@ -87,7 +89,11 @@ func (f *following) take(ctx context.Context, news *extension.ReplicaNews) (move
 		return false, kerr.ErrorForCode(news.ErrorCode)
 	case news.DivergedEpoch != NoEpoch:
 		return true, f.truncate(news)
+	case f.isInDoubt(news):
+		f.checked = true
+		return true, f.log.TruncateTo(f.log.Offsets().HighWatermark)
 	}
+	f.checked = f.checked || len(news.Batches) > 0
 	if err := f.append(news); err != nil {
 		return false, err
 	}
@@ -97,6 +103,18 @@ func (f *following) take(ctx context.Context, news *extension.ReplicaNews) (move
 	}
 	offsets := f.log.Offsets()
 	return offsets.End != f.reported.End || offsets.Kept() != f.reported.Kept || offsets.Start != f.reported.Start, nil
+}
+
+// isInDoubt reports whether records that were never committed could have passed the leader's check. A leader
+// that was built from a compacted log takes each epoch to begin with the first of its batches that is left, and
+// so the one before to end too late. Only a replica that lacks committed records, and so cannot be elected, can
+// end in such a gap.
+func (f *following) isInDoubt(news *extension.ReplicaNews) bool {
+	if _, whole := batch.Peek(news.Batches); f.checked || !whole || !f.log.Config().Compact {
+		return false
+	}
+	own := f.log.Offsets()
+	return own.HighWatermark < own.End && own.End < news.HighWatermark && batch.Batch(news.Batches).LeaderEpoch() > f.reported.LastEpoch
 }
 
 // truncate cuts the log where the epoch that it may share with the leader ends first, here or there.

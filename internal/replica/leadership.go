@@ -157,13 +157,26 @@ func (s *leadership) sending(node int32, end int64, now time.Time) {
 
 // replicated returns how far the followers let the high watermark go. mu is held.
 func (s *leadership) replicated() int64 {
+	if len(s.state.ISR)+len(s.state.Eligible) < s.minInSync() {
+		return 0 // Replicas have lost their records, and what was appended before that has too few copies.
+	}
 	offset := int64(math.MaxInt64)
 	for _, f := range s.followers {
-		if s.state.IsComplete(f.node) || s.proposal != nil && s.proposal.Joining[f.node] != 0 {
+		if s.mayBeElected(f) {
 			offset = min(offset, f.position.End)
 		}
 	}
 	return offset
+}
+
+// mayBeElected is called with mu held.
+func (s *leadership) mayBeElected(f *follower) bool {
+	return s.state.IsComplete(f.node) || s.proposal != nil && s.proposal.Joining[f.node] != 0
+}
+
+// hasStart reports whether the follower has removed and hidden what the leader has.
+func (f *follower) hasStart(own log.Offsets) bool {
+	return f.position.End >= 0 && f.position.Kept >= own.Kept() && f.position.Start == max(own.Start, f.position.Kept)
 }
 
 // check is review for the passing of time. heard says when each follower last asked for anything: one that
@@ -196,7 +209,8 @@ func (s *leadership) review(image *metadata.Image, now time.Time) {
 func (s *leadership) judge(image *metadata.Image, now time.Time) *metadata.ISRChange {
 	// The high watermark must not pass a follower between the look at it and the proposal to add that follower.
 	s.log.SetReplicated(0)
-	highWatermark, inSync := s.log.Offsets().HighWatermark, 1
+	own := s.log.Offsets()
+	highWatermark, inSync := own.HighWatermark, 1
 	change := metadata.ISRChange{TopicID: metadata.TopicID(s.id.Topic), Index: s.id.Index, Epoch: s.state.Epoch}
 	var waitedFor []int32
 	for _, f := range s.followers {
@@ -208,7 +222,7 @@ func (s *leadership) judge(image *metadata.Image, now time.Time) *metadata.ISRCh
 			inSync++
 		case slices.Contains(s.state.ISR, f.node):
 			change.Lagging, waitedFor = append(change.Lagging, f.node), append(waitedFor, f.node)
-		case keepsUp && end >= max(highWatermark, s.epochStart) && broker.Epoch == f.brokerEpoch && image.CanServe(s.state, f.node):
+		case keepsUp && end >= max(highWatermark, s.epochStart) && f.hasStart(own) && broker.Epoch == f.brokerEpoch && image.CanServe(s.state, f.node):
 			if change.Joining == nil {
 				change.Joining = map[int32]int64{}
 			}
