@@ -102,6 +102,7 @@ func (l *loop) handle(ready raft.Ready) error {
 		if err := b.install(ready.Snapshot); err != nil {
 			return err
 		}
+		l.Logger.Info("caught up from a snapshot of the metadata", "entry", b.state.Applied)
 	}
 	if err := l.storage.add(ready); err != nil {
 		return err

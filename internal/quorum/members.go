@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
@@ -23,7 +24,8 @@ type applicant struct {
 
 // steer has the leader take the next step towards the members that it should have. Raft allows one at a time.
 func (l *loop) steer() {
-	if !l.leads() || l.now < l.changingUntil {
+	// A leader that has just been deposed would pass a change on to the next, where it could be out of date.
+	if !l.leads() || l.now < l.changingUntil || l.raft.BasicStatus().RaftState != raft.StateLeader {
 		return
 	}
 	self := l.greeting()

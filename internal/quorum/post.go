@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -49,8 +50,6 @@ type outbox struct {
 	// Its goroutine waits on toSend once it has an address, and a collector on toCollect.
 	toSend, toCollect task.Signal
 	sending           bool
-	// slow belongs to the collector. It says that the last answer did not come in time.
-	slow bool
 }
 
 func newPost(n *Node) *post { return &post{node: n, outboxes: map[int32]*outbox{}} }
@@ -209,27 +208,46 @@ func (p *post) runSender(o *outbox) {
 	}
 }
 
-// runCollector fetches this node's messages from one controller.
+// runCollector fetches this node's messages from one controller. An answer that is late may be a snapshot, or
+// may never come. So one request at a time is given long, and the next does not wait for it.
 func (p *post) runCollector(o *outbox) {
-	n := p.node
+	n, usual := p.node, collectWait+2*p.node.ElectionTimeout
+	var waitingLong atomic.Bool
 	for pause := time.Duration(0); n.sleep(pause); {
 		pause = heartbeatTicks * n.tick
 		address := p.addressOf(o)
 		if address == "" {
 			continue
 		}
-		timeout := collectWait + 2*n.ElectionTimeout
-		if n.Image().Consensus().Applied == 0 || o.slow {
-			timeout = collectTimeout // A snapshot may be on its way.
+		outcome, late := make(chan error, 1), time.NewTimer(usual)
+		n.running.Go(func() {
+			if waitingLong.Swap(true) {
+				outcome <- n.collect(address, usual)
+				return
+			}
+			err := n.collect(address, collectTimeout)
+			waitingLong.Store(false)
+			outcome <- err
+		})
+		select {
+		case err := <-outcome:
+			if err == nil {
+				pause = 0
+			}
+		case <-late.C:
 		}
-		ctx, cancel := context.WithTimeout(n.ctx, timeout)
-		envelope, err := peer.Call(ctx, n.Network, address, extension.Deliver, extension.Envelope{Sender: *n.self.Load(), Collect: true})
-		o.slow = ctx.Err() != nil && !o.slow
-		cancel()
-		if err == nil && n.receive(n.ctx, envelope) == nil {
-			pause = 0
-		}
+		late.Stop()
 	}
+}
+
+func (n *Node) collect(address string, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(n.ctx, timeout)
+	defer cancel()
+	envelope, err := peer.Call(ctx, n.Network, address, extension.Deliver, extension.Envelope{Sender: *n.self.Load(), Collect: true})
+	if err != nil {
+		return err
+	}
+	return n.receive(n.ctx, envelope)
 }
 
 // Deliver answers extension.Deliver.
@@ -279,7 +297,9 @@ func (n *Node) receive(ctx context.Context, envelope extension.Envelope) error {
 		if member, known := l.Image().Member(envelope.Node); !known && envelope.Address != "" || member.ID == envelope.Member || !l.leads() {
 			l.post.learn(envelope.Node, envelope.Address)
 		}
-		l.heard[envelope.Member] = l.now
+		if slices.ContainsFunc(messages, showsContact) {
+			l.heard[envelope.Member] = l.now
+		}
 		for _, node := range envelope.Refusing {
 			if _, known := l.Image().Member(node); known {
 				l.refused[node] = l.now
@@ -289,6 +309,11 @@ func (n *Node) receive(ctx context.Context, envelope extension.Envelope) error {
 			l.step(message)
 		}
 	})
+}
+
+// showsContact is false for the messages that a node goes on sending when nothing reaches it.
+func showsContact(message *raftpb.Message) bool {
+	return message.GetType() != raftpb.MsgPreVote && message.GetType() != raftpb.MsgProp
 }
 
 // Suspect tells the leader that a node's port has refused a connection. If that node is silent too, it can
