@@ -49,25 +49,22 @@ func (w *world) find(name string, index int32, mustLead bool) (_ route, found bo
 	return route{}, false
 }
 
-// producer is idempotent, and sends each batch until it is acknowledged.
+// producer is idempotent, and sends each batch to its one partition until it is acknowledged.
 type producer struct {
-	world *world
-	id    int64
-	// topic is the one that sequence counts for. A topic of the same name may replace it.
-	topic    metadata.TopicID
+	world    *world
+	id       int64
 	sequence int32
 	// epoch is that of the leader that last answered.
-	epoch int32
-	pending  []record
-	sent     int
+	epoch   int32
+	pending []record
+	sent    int
 }
+
+func (w *world) producer() *producer { return &producer{world: w, id: w.producers.Add(1)} }
 
 // send appends the pending batch, or else a new one, and returns the function that waits for the answer.
 func (c *producer) send(r route) (await func() error, _ error) {
 	w := c.world
-	if c.topic != r.topic.ID {
-		c.topic, c.sequence, c.epoch, c.pending = r.topic.ID, 0, 0, nil
-	}
 	if c.pending == nil {
 		c.pending = c.newRecords(1 + w.noise.below(3))
 	}
@@ -117,16 +114,12 @@ func (c *producer) advance() {
 	c.sequence, c.pending = c.sequence+int32(len(c.pending)), nil
 }
 
-func (c *producer) step(name string, index int32) {
+func (c *producer) step(r route) {
 	w := c.world
-	r, found := w.find(name, index, true)
-	if !found {
-		return
-	}
 	await, err := c.send(r)
 	// A deposed leader has not seen the latest batches. Any other has lost them.
 	if errors.Is(err, kerr.OutOfOrderSequenceNumber) && r.LeaderEpoch >= c.epoch {
-		w.model.with(r.topic, index, func(h *history) {
+		w.model.with(r.topic, r.index, func(h *history) {
 			if h.deleting == 0 && !r.process.isDead() {
 				w.fail("%s refuses the next batch of producer %d in %s: %v", r.process.machine, c.id, h.name, err)
 			}

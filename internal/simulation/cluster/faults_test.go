@@ -62,8 +62,7 @@ func TestNothingAcknowledgedOrReadIsLostMovedOrDoubled(t *testing.T) {
 // run is a world under random faults.
 type run struct {
 	*world
-	brokers   []*machine
-	producers map[string][]*producer
+	brokers []*machine
 	// busy counts the clients and the operator's requests.
 	busy sync.WaitGroup
 	// A storm that may wipe a disk does so once, and keeps two replicas of everything and three voters.
@@ -71,15 +70,12 @@ type run struct {
 }
 
 func newRun(w *world) *run {
-	r := &run{world: w, producers: map[string][]*producer{}}
+	r := &run{world: w}
 	r.brokers = slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return !m.isBroker })
 	w.settings["min.insync.replicas"] = pick(w.plan, "1", "2", "2")
 	w.settings["replica.lag.time.max.ms"] = pick(w.plan, "1000", "2000", "10000")
 	w.settings["broker.session.timeout.ms"] = pick(w.plan, "1000", "3000")
 	w.settings["auto.leader.rebalance.enable"], w.settings["leader.imbalance.check.interval.seconds"] = pick(w.plan, "true", "false"), "2"
-	for i, topic := range topics {
-		r.producers[topic.name] = []*producer{{world: w, id: int64(2 * i)}, {world: w, id: int64(2*i + 1)}}
-	}
 	return r
 }
 
@@ -173,8 +169,16 @@ func (r *run) startClients(ctx context.Context) {
 	}
 	for _, topic := range topics {
 		pause := pick(r.plan, 100*time.Millisecond, 400*time.Millisecond, 400*time.Millisecond, 3*time.Second)
-		for _, c := range r.producers[topic.name] {
-			repeat(pause, func() { c.step(topic.name, 0) })
+		for range 2 {
+			byID := map[metadata.TopicID]*producer{} // Nodes may disagree on which topic has the name.
+			repeat(pause, func() {
+				if route, found := r.find(topic.name, 0, true); found {
+					if byID[route.topic.ID] == nil {
+						byID[route.topic.ID] = r.producer()
+					}
+					byID[route.topic.ID].step(route)
+				}
+			})
 		}
 		repeat(300*time.Millisecond, func() { r.read(topic.name, 0) })
 		repeat(100*time.Millisecond, func() { r.listOffsets(topic.name, 0) })

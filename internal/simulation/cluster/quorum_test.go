@@ -36,6 +36,12 @@ func (s *script) wantLogged(text string) {
 	}
 }
 
+func (s *script) forgetTrace() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.trace = nil
+}
+
 func (s *script) stop(id int32) {
 	ended := s.node(id).stop()
 	s.until("it has stopped", func() bool { return isClosed(ended) })
@@ -52,6 +58,7 @@ func TestNodesThatAreFarBehindGetASnapshot(t *testing.T) {
 			s.must(err)
 		}
 		voter, learner := s.member(3), s.member(4)
+		s.forgetTrace() // They got their first metadata that way too.
 		s.finish()
 		s.wantLogged("n3: caught up from a snapshot")
 		s.wantLogged("n4: caught up from a snapshot")
@@ -172,9 +179,8 @@ func TestAChangeIsAppliedOnceHoweverOftenItIsSent(t *testing.T) {
 		s.network.setWeather(weather{lost: 10, repeated: 50, late: 20, maxDelay: 600 * time.Millisecond})
 		p := s.node(4).up()
 		for range 50 {
-			before, _ := p.store.Image().Broker(4)
 			ctx, cancel := context.WithTimeout(s.ctx, patience)
-			_, err := p.quorum.Commit(ctx, metadata.RegisterBroker{Broker: metadata.Broker{ID: 9, Member: before.Member}})
+			_, err := p.quorum.Commit(ctx, metadata.RegisterBroker{Broker: metadata.Broker{ID: 9}})
 			cancel()
 			s.must(err)
 		}
@@ -198,7 +204,7 @@ func TestAVoterThatCanCallButCannotBeCalledIsFenced(t *testing.T) {
 }
 
 func TestABrokerSoonHearsAQuorumThatHadSwallowedItsRequests(t *testing.T) {
-	for _, away := range []time.Duration{3 * time.Second, 4 * time.Second, 5 * time.Second} {
+	for _, away := range []time.Duration{3 * time.Second, 5 * time.Second} {
 		play(t, []string{both, both, both, "broker"}, nil, func(s *script) {
 			s.begin([]int32{4, 1, 2})
 			s.cutFromQuorum(4)

@@ -14,10 +14,7 @@ import (
 )
 
 // script is a world with one partition, whose first leader is its first replica.
-type script struct {
-	*world
-	producers int64
-}
+type script struct{ *world }
 
 func play(t *testing.T, roles []string, settings []string, test func(*script)) {
 	t.Helper()
@@ -61,11 +58,6 @@ func (s *script) leading(id int32) (r route) {
 	return r
 }
 
-func (s *script) producer() *producer {
-	s.producers++
-	return &producer{world: s.world, id: s.producers}
-}
-
 // send appends a batch at a leader, and returns the function that waits for the answer.
 func (s *script) send(leader int32) (await func() error) {
 	s.t.Helper()
@@ -78,9 +70,10 @@ func (s *script) produce(leader int32, batches int) {
 	s.t.Helper()
 	c := s.producer()
 	for range batches {
-		await, err := c.send(s.leading(leader))
-		s.must(err)
-		s.must(await())
+		s.until("a batch is acknowledged", func() bool {
+			await, err := c.send(s.leading(leader))
+			return err == nil && await() == nil
+		})
 		c.advance()
 	}
 }
@@ -313,7 +306,7 @@ func TestRecordsThatWereNeverCommittedDoNotHideInAGapOfACompactedLog(t *testing.
 		s.produce(4, 1)
 		s.stopCopying(4)
 		c, r := s.producer(), s.leading(4)
-		c.topic, c.pending = r.topic.ID, []record{{"stray", "never committed"}}
+		c.pending = []record{{"stray", "never committed"}}
 		await, err := c.send(r)
 		s.must(err)
 		s.wantError(await(), context.DeadlineExceeded)

@@ -65,8 +65,9 @@ type world struct {
 	expectedAlarm string
 	running       sync.WaitGroup
 	// ctx ends with the world.
-	ctx   context.Context
-	began time.Time
+	ctx       context.Context
+	began     time.Time
+	producers atomic.Int64
 
 	// latest is the newest metadata that any node has had, and agreed has what each entry of the log led to.
 	latest    atomic.Pointer[metadata.Image]
@@ -178,9 +179,11 @@ func (w *world) pass(duration time.Duration) {
 func (w *world) await(obstacle func() string) {
 	w.t.Helper()
 	w.inspect()
-	for began := time.Now(); obstacle() != ""; w.pass(inspectInterval) {
-		if time.Since(began) > patience {
-			w.t.Fatalf("violation: after %v, %s", patience, obstacle())
+	for began := time.Now(); ; w.pass(inspectInterval) {
+		if left := obstacle(); left == "" {
+			return
+		} else if time.Since(began) > patience {
+			w.t.Fatalf("violation: after %v, %s", patience, left)
 		}
 	}
 }
@@ -260,7 +263,7 @@ func (w *world) unhealed() string {
 		switch broker, _ := image.Broker(m.id); {
 		case p == nil || isClosed(p.stopping) || p.failing.Load():
 			return fmt.Sprintf("%s is not serving", m)
-		case p.store.Image().Consensus().Applied != image.Consensus().Applied || p.replicas.Image().Sequence() < p.store.Image().Sequence() && w.isBehind(p):
+		case p.store.Image().Consensus().Applied != image.Consensus().Applied || w.isBehind(p):
 			return fmt.Sprintf("the metadata of %s is behind", m)
 		case member.ID != p.store.Image().Consensus().MemberID || member.Votes != member.WantsVote:
 			return fmt.Sprintf("%s is in the quorum as %+v", m, member)
