@@ -17,7 +17,7 @@ func TestHistoryOfKafka(t *testing.T) {
 	}
 	broker := rig.StartBroker(t, history.Settings...)
 	recorded, tally, err := history.Run(history.Options{
-		Addr: broker.Addr, Kafka: true, Seed: rand.Uint64(), Length: 20 * time.Second, Uptime: time.Second,
+		Addrs: []string{broker.Addr}, Kafka: true, Seed: rand.Uint64(), Length: 20 * time.Second, Uptime: time.Second,
 	})
 	t.Logf("achieved:\n%v", tally)
 	rig.Check(t, err)

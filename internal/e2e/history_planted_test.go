@@ -70,7 +70,7 @@ func runPlanted(t *testing.T, tamper history.Tamper, lyingDisk bool, patience ti
 	t.Helper()
 	options := historyOptions(t)
 	embedded := startEmbedded(t, options.Seed)
-	options.Addr, options.Tamper, options.Length, options.Patience, options.Uptime = embedded.addr, tamper, 0, patience, uptime/3
+	options.Addrs, options.Tamper, options.Length, options.Patience, options.Uptime = []string{embedded.addr}, tamper, 0, patience, uptime/3
 	if lyingDisk { // It is honest until the first cut, so that the topics last.
 		embedded.wrap = func(disk vfs.FS) vfs.FS { return forgetfulDisk{disk} }
 		options.Crashes = []history.Crash{{Name: "power cut", AndRestart: func() error {
@@ -88,7 +88,7 @@ func runPlanted(t *testing.T, tamper history.Tamper, lyingDisk bool, patience ti
 func TestHistoryWithoutProgressFails(t *testing.T) {
 	t.Parallel()
 	options := historyOptions(t)
-	options.Addr, options.Patience = startEmbedded(t, options.Seed).addr, 300*time.Millisecond
+	options.Addrs, options.Patience = []string{startEmbedded(t, options.Seed).addr}, 300*time.Millisecond
 	options.Tamper.Response = func(response kmsg.Response) {
 		if response, ok := response.(*kmsg.InitProducerIDResponse); ok {
 			response.ErrorCode = kerr.CoordinatorLoadInProgress.Code

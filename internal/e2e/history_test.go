@@ -36,7 +36,7 @@ func TestHistoryOnASimulatedDisk(t *testing.T) {
 	t.Parallel()
 	options := historyOptions(t)
 	embedded := startEmbedded(t, options.Seed)
-	options.Addr, options.Crashes = embedded.addr, []history.Crash{
+	options.Addrs, options.Crashes = []string{embedded.addr}, []history.Crash{
 		{Name: "kill", AndRestart: func() error { return embedded.crash((*crashfs.FS).Kill) }},
 		{Name: "power cut", AndRestart: func() error { return embedded.crash((*crashfs.FS).PowerCut) }},
 	}
@@ -58,7 +58,7 @@ func requireSoundBinary(t *testing.T, site crashSite, crashName string) {
 	process := newBroker(t, site.dir, historySettings...)
 	check(t, process.Start())
 	options := historyOptions(t)
-	options.Addr, options.Crashes = process.Addr, []history.Crash{{Name: crashName, AndRestart: func() error {
+	options.Addrs, options.Crashes = []string{process.Addr}, []history.Crash{{Name: crashName, AndRestart: func() error {
 		if !process.Running() {
 			return errors.Join(errors.New("the broker had ended by itself"), process.Wait())
 		}

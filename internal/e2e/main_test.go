@@ -80,7 +80,12 @@ func dial(t *testing.T, broker *server.Server) *client.Conn {
 func stopAndVerify(t *testing.T, broker *server.Server) {
 	t.Helper()
 	check(t, broker.Stop())
-	if output, err := exec.Command(*binary, "verify", broker.Dir).CombinedOutput(); err != nil {
+	requireVerified(t, broker.Dir)
+}
+
+func requireVerified(t *testing.T, dir string) {
+	t.Helper()
+	if output, err := exec.Command(*binary, "verify", dir).CombinedOutput(); err != nil {
 		t.Fatalf("broker verify: %v\n%s", err, output)
 	}
 }

@@ -128,6 +128,23 @@ func (c *Conn) Offsets(topic string, count int32, timestamp int64) ([]int64, err
 	return offsets, nil
 }
 
+// Leads succeeds if the broker leads a partition, and shows all that earlier leaders committed.
+func (c *Conn) Leads(topic string, partition int32) error {
+	wanted := kmsg.NewListOffsetsRequestTopicPartition()
+	wanted.Partition, wanted.Timestamp = partition, Latest
+	var response kmsg.ListOffsetsResponse
+	request := &kmsg.ListOffsetsRequest{ReplicaID: -1, Topics: []kmsg.ListOffsetsRequestTopic{{
+		Topic: topic, Partitions: []kmsg.ListOffsetsRequestTopicPartition{wanted},
+	}}}
+	if err := c.Call(request, &response); err != nil {
+		return err
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return errShape
+	}
+	return describe(response.Topics[0].Partitions[0].ErrorCode, nil, "list offsets of %s-%d", topic, partition)
+}
+
 // DeleteRecords moves a partition's start up to offset.
 func (c *Conn) DeleteRecords(topic string, partition int32, offset int64) error {
 	request := &kmsg.DeleteRecordsRequest{TimeoutMillis: timeoutMillis, Topics: []kmsg.DeleteRecordsRequestTopic{{

@@ -37,6 +37,9 @@ var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("cordwood-e2e"))
 
 // Conn is one connection. It is for one goroutine, but any may close it.
 type Conn struct {
+	// Rack, if set, is named when one partition is read, which lets a follower answer.
+	Rack string
+
 	socket         net.Conn
 	reader         *bufio.Reader
 	reply          []byte

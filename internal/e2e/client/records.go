@@ -158,6 +158,7 @@ func (c *Conn) FetchOne(topic string, partition int32, offset int64) (Fetched, e
 }
 
 func (c *Conn) fetchOne(request *kmsg.FetchRequest) (Fetched, error) {
+	request.Rack = c.Rack
 	fetched, err := c.fetch(request)
 	if err != nil {
 		return Fetched{}, err

@@ -49,7 +49,7 @@ func fork(random *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(random.Uin
 // options make a client that is quick to try again, since the broker is never up for long.
 func (a *actor) options(more ...kgo.Opt) []kgo.Opt {
 	return slices.Concat([]kgo.Opt{
-		kgo.WithContext(a.ctx), kgo.SeedBrokers(a.Addr), kgo.Dialer(a.link.dial), kgo.ClientID(a.name),
+		kgo.WithContext(a.ctx), kgo.SeedBrokers(a.Addrs...), kgo.Dialer(a.link.dial), kgo.ClientID(a.name),
 		kgo.DisableClientMetrics(), kgo.AlwaysRetryEOF(), kgo.MetadataMinAge(20 * time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 5 * time.Millisecond }),
 		kgo.ConcurrentTransactionsBackoff(2 * time.Millisecond),
@@ -61,9 +61,9 @@ func (a *actor) options(more ...kgo.Opt) []kgo.Opt {
 	}, more)
 }
 
-// pause sleeps for a random time below limit, and reports whether the actor is still alive.
+// pause sleeps for a random time below the stretched limit, and reports whether the actor is still alive.
 func (a *actor) pause(limit time.Duration) bool {
-	sleep(a.ctx, time.Duration(a.random.Int64N(int64(limit))))
+	sleep(a.ctx, time.Duration(a.random.Int64N(int64(a.stretched(limit)))))
 	return a.ctx.Err() == nil
 }
 

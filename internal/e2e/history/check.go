@@ -41,6 +41,7 @@ func Check(h *History) Findings {
 	c.checkCoverage()
 	c.checkOffsets()
 	c.checkCopies()
+	c.checkReplicas()
 	return c.found
 }
 

@@ -64,7 +64,8 @@ func (a *actor) memberOptions(g group, static bool) []kgo.Opt {
 	}
 	options := []kgo.Opt{
 		kgo.ConsumerGroup(g.name()), kgo.ConsumeTopics(diskTopic.name, compactedTopic.name), kgo.DisableAutoCommit(),
-		kgo.SessionTimeout(sessionTimeout), kgo.RebalanceTimeout(sessionTimeout), kgo.HeartbeatInterval(heartbeatInterval),
+		kgo.SessionTimeout(a.stretched(sessionTimeout)), kgo.RebalanceTimeout(a.stretched(sessionTimeout)),
+		kgo.HeartbeatInterval(a.stretched(heartbeatInterval)),
 		kgo.OnPartitionsAssigned(note("assigned")), kgo.OnPartitionsRevoked(note("revoked")), kgo.OnPartitionsLost(note("lost")),
 	}
 	if static {
@@ -88,7 +89,7 @@ func (a *actor) protocolOptions(p protocol) []kgo.Opt {
 
 // stay returns a context that ends when the actor has had enough of consuming.
 func (a *actor) stay() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(a.ctx, maxMembership/8+time.Duration(a.random.Int64N(int64(maxMembership))))
+	return context.WithTimeout(a.ctx, a.stretched(maxMembership/8+time.Duration(a.random.Int64N(int64(maxMembership)))))
 }
 
 // leave closes a member's client. Some vanish instead, and the group has to wait for their sessions to end.
@@ -162,7 +163,7 @@ func (a *actor) read(g group, static bool) error {
 			}
 			// The group goes on without a member that stalls, and its commit would set the others' work back.
 			if a.oneIn(40) {
-				a.link.stall(2 * sessionTimeout)
+				a.link.stall(a.stretched(2 * sessionTimeout))
 			}
 			a.endCommit(commit, client.CommitRecords(kgo.PreCommitFnContext(a.ctx, commit.sign), records...))
 		}
@@ -174,7 +175,7 @@ func (a *actor) read(g group, static bool) error {
 // copyRecords is a member that writes a copy of each record, and commits the copies and its offsets together.
 func (a *actor) copyRecords(g group, static bool) error {
 	version := pick(a.random, transactionVersions...)
-	session, err := kgo.NewGroupTransactSession(a.options(append(a.memberOptions(g, static), version.options(a.role)...)...)...)
+	session, err := kgo.NewGroupTransactSession(a.options(append(a.memberOptions(g, static), a.transactionOptions(version, a.role)...)...)...)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ const (
 	TornTransaction Fault = "torn transaction"
 	// OffsetMovedBack is a committed offset below one that was acknowledged or shown before.
 	OffsetMovedBack Fault = "committed offset moved back"
+	// DivergedReplicas is a partition whose replicas end with different records.
+	DivergedReplicas Fault = "diverged replicas"
 	// Unexplained is a record or an offset that nobody wrote there, or a producer's records out of order.
 	Unexplained Fault = "unexplained"
 )

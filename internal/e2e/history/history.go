@@ -1,4 +1,4 @@
-// Package history runs Kafka clients against a broker that crashes, records what they asked and were told,
+// Package history runs Kafka clients against a broker or a cluster that crashes, records what they asked and were told,
 // and checks that one log and one set of committed offsets explain it all.
 //
 // Run makes a History, with franz-go's client and nothing but Kafka's protocol. Check is a pure function of
@@ -25,6 +25,8 @@ type History struct {
 	// Log and Offsets are read last, under read_committed, when no transaction is open any more.
 	Log     map[Partition][]Record
 	Offsets []*Fetch
+	// Replicas has what each node of a cluster holds of a partition in the end, as a line for each record.
+	Replicas map[Partition][][]string
 }
 
 // ID names a send, a transaction or a commit. Zero is none.

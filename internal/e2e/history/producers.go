@@ -23,14 +23,14 @@ var transactionVersions = []transactionVersion{1, 2}
 // transactionTimeout is how long an abandoned transaction holds up every consumer.
 const transactionTimeout = 400 * time.Millisecond
 
-func (v transactionVersion) options(id string) []kgo.Opt {
+func (a *actor) transactionOptions(v transactionVersion, id string) []kgo.Opt {
 	versions := kversion.Stable()
 	if v == 1 {
 		versions.SetMaxKeyVersion(kmsg.Produce.Int16(), 11)
 		versions.SetMaxKeyVersion(kmsg.TxnOffsetCommit.Int16(), 4)
 		versions.SetMaxKeyVersion(kmsg.EndTxn.Int16(), firstNewEndTxn-1)
 	}
-	return []kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(transactionTimeout), kgo.MaxVersions(versions)}
+	return []kgo.Opt{kgo.TransactionalID(id), kgo.TransactionTimeout(a.stretched(transactionTimeout)), kgo.MaxVersions(versions)}
 }
 
 // send writes the records, of which the partition, transaction and origin are set, and reports whether
@@ -106,7 +106,7 @@ func (a *actor) transact(version transactionVersion) error {
 	if a.oneIn(6) {
 		id = a.name
 	}
-	client, err := kgo.NewClient(a.options(version.options(id)...)...)
+	client, err := kgo.NewClient(a.options(a.transactionOptions(version, id)...)...)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (a *actor) chooseEnding() Ending {
 
 // takeOver starts another producer with the transactional id, and reports whether the broker confirmed it.
 func (a *actor) takeOver(id string, version transactionVersion) bool {
-	rival, err := kgo.NewClient(a.options(version.options(id)...)...)
+	rival, err := kgo.NewClient(a.options(a.transactionOptions(version, id)...)...)
 	if err == nil {
 		defer rival.Close()
 		_, _, err = rival.ProducerID(a.ctx)

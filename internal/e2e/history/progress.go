@@ -64,7 +64,10 @@ func quota(crashes []Crash) Tally {
 		wanted[compactionsOf(topic)] = 1
 	}
 	for _, crash := range crashes {
-		wanted[crashesBy(crash)] = 2
+		wanted[crashesBy(crash)] = 1
+		if len(crashes) <= 2 {
+			wanted[crashesBy(crash)] = 2
+		}
 	}
 	return wanted
 }

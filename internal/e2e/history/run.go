@@ -17,14 +17,18 @@ import (
 
 // Options describe a run.
 type Options struct {
-	// Addr is that of a running broker, with Settings and without topics.
-	Addr string
+	// Addrs are those of running brokers, with Settings and without topics. Each gets a replica of every partition.
+	Addrs []string
 	// Kafka leaves out the topic settings that only Cordwood has.
 	Kafka bool
 	Seed  uint64
 	// Length is the least time for which the clients work. They go on to the end of a lap, which is over
 	// when every part of the workload has done its share.
 	Length time.Duration
+	// Rounds is the least number of crashes.
+	Rounds int
+	// Stretch multiplies the clients' pauses and timeouts, for a lighter load on slower brokers. The default is 1.
+	Stretch int
 	// Patience is the longest that a lap may take. The default is two minutes.
 	Patience time.Duration
 	// Uptime is the mean time between crashes.
@@ -33,10 +37,10 @@ type Options struct {
 	Tamper  Tamper
 }
 
-// Crash is a way to end the broker.
+// Crash is a way to end the broker, or to harm a cluster.
 type Crash struct {
 	Name string
-	// AndRestart returns when the broker serves again, at the same address.
+	// AndRestart returns when every broker serves again, at the same address.
 	AndRestart func() error
 }
 
@@ -50,10 +54,10 @@ type run struct {
 // Run loads and crashes a broker, and then reads all that it holds. The history is nil if that was not
 // possible. With ErrTooLittleProgress there is one, whose faults are real although their absence is no proof.
 func Run(options Options) (*History, Tally, error) {
-	options.Patience = cmp.Or(options.Patience, 2*time.Minute)
+	options.Patience, options.Stretch = cmp.Or(options.Patience, 2*time.Minute), max(options.Stretch, 1)
 	r := &run{Options: options, recorder: recorder{began: time.Now(), tally: Tally{}}}
 	// The administrator's network is sound, so that the end of the history is the truth.
-	admin, err := kgo.NewClient(kgo.SeedBrokers(r.Addr), offsetsByName(), kgo.DisableClientMetrics(),
+	admin, err := kgo.NewClient(kgo.SeedBrokers(r.Addrs...), offsetsByName(), kgo.DisableClientMetrics(),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }))
 	if err != nil {
 		return nil, nil, err
@@ -73,6 +77,9 @@ func Run(options Options) (*History, Tally, error) {
 	if err = errors.Join(err, r.actors.Wait()); err == nil {
 		err = r.readEnd(admin)
 	}
+	if err == nil && len(r.Addrs) > 1 {
+		err = r.readReplicas()
+	}
 	switch {
 	case err != nil:
 		return nil, r.counted(), err
@@ -80,6 +87,10 @@ func Run(options Options) (*History, Tally, error) {
 		err = fmt.Errorf("%w; after %v a lap still lacks:\n%v", ErrTooLittleProgress, r.Patience, stalled)
 	}
 	return &r.history, r.counted(), err
+}
+
+func (r *run) stretched(duration time.Duration) time.Duration {
+	return duration * time.Duration(r.Stretch)
 }
 
 func (r *run) castAll(ctx context.Context) {
@@ -105,19 +116,21 @@ func (r *run) castAll(ctx context.Context) {
 func (r *run) runLaps() (stalled Tally, err error) {
 	random := rand.New(rand.NewPCG(r.Seed, 0))
 	wanted, began := quota(r.Crashes), time.Now()
-	before, lapBegan := r.counted(), began
+	before, lapBegan, lived := r.counted(), began, time.Duration(0)
 	for {
 		// The longer a lap takes, the longer the broker lives, so that a slow machine gets something done.
-		uptime := r.Uptime + time.Since(lapBegan)/20
+		uptime := r.Uptime + lived/20
 		// Most lives are short, and some outlast a session, whose clock each restart sets back.
-		time.Sleep(time.Duration(min(random.ExpFloat64(), 4) * float64(uptime)))
+		life := time.Duration(min(random.ExpFloat64(), 4) * float64(uptime))
+		time.Sleep(life)
+		lived += life
 		r.countCompactions()
 		after := r.counted()
 		switch missing := wanted.missing(before, after); {
-		case len(missing) == 0 && time.Since(began) >= r.Length:
+		case len(missing) == 0 && time.Since(began) >= r.Length && r.crashes >= r.Rounds:
 			return nil, nil
 		case len(missing) == 0:
-			before, lapBegan = after, time.Now()
+			before, lapBegan, lived = after, time.Now(), 0
 		case time.Since(lapBegan) > r.Patience:
 			return missing, nil
 		}
@@ -149,7 +162,7 @@ func (r *run) readEnd(admin *kgo.Client) error {
 	for _, partition := range partitionsOf(topics...) {
 		err := eventually(func(context.Context) error {
 			r.history.Log[partition] = nil
-			return r.withConn(func(conn *client.Conn) error {
+			return r.withLeader(partition, func(conn *client.Conn) error {
 				return conn.ReadCommitted(partition.Topic, partition.Index, func(found *kgo.Record) {
 					if found.Key != nil {
 						r.history.Log[partition] = append(r.history.Log[partition], recordOf(found))

@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -78,7 +79,13 @@ func (r *run) createTopics(admin *kgo.Client) error {
 		if topic.pageCache && !r.Kafka {
 			settings["durability"] = "page-cache"
 		}
-		if err := r.withConn(func(conn *client.Conn) error { return conn.CreateTopic(topic.name, topic.partitions, settings) }); err != nil {
+		if len(r.Addrs) > 1 {
+			settings["min.insync.replicas"] = "2"
+		}
+		err := withConn(r.Addrs[0], func(conn *client.Conn) error {
+			return conn.CreateReplicatedTopic(topic.name, topic.partitions, int16(len(r.Addrs)), settings)
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -91,43 +98,62 @@ func (r *run) createTopics(admin *kgo.Client) error {
 	if err != nil {
 		return fmt.Errorf("find the coordinators: %w", err)
 	}
-	return r.withConn(func(conn *client.Conn) error {
-		for _, topic := range internalTopics {
-			for key, value := range map[string]string{
-				"internal.segment.bytes": "8192", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "500",
-			} {
-				if err := conn.Set(topic, key, value); err != nil {
-					return err
-				}
+	return eventually(func(context.Context) error { return withConn(r.Addrs[0], hurryCleaner) })
+}
+
+func hurryCleaner(conn *client.Conn) error {
+	for _, topic := range internalTopics {
+		for key, value := range map[string]string{
+			"internal.segment.bytes": "8192", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "500",
+		} {
+			if err := conn.Set(topic, key, value); err != nil {
+				return err
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // countCompactions counts the internal topics in which fewer than half of the offsets have a record. Markers
 // alone cannot bring that about.
 func (r *run) countCompactions() {
-	for _, topic := range internalTopics {
+	for _, name := range internalTopics {
 		var records, offsets int64
-		err := r.withConn(func(conn *client.Conn) error {
-			for partition := range int32(internalPartitions) {
-				var end int64
-				if err := conn.ReadAll(topic, partition, 0, func(r *kgo.Record) { records, end = records+1, r.Offset+1 }); err != nil {
-					return err
-				}
-				offsets += end
-			}
-			return nil
-		})
+		var err error
+		for _, partition := range partitionsOf(topic{name: name, partitions: internalPartitions}) {
+			var end int64
+			err = errors.Join(err, r.withLeader(partition, func(conn *client.Conn) error {
+				return conn.ReadAll(name, partition.Index, 0, func(r *kgo.Record) { records, end = records+1, r.Offset+1 })
+			}))
+			offsets += end
+		}
 		if err == nil && 2*records+internalPartitions < offsets {
-			r.count(compactionsOf(topic), 1)
+			r.count(compactionsOf(name), 1)
 		}
 	}
 }
 
-func (r *run) withConn(use func(*client.Conn) error) error {
-	conn, err := client.Dial(r.Addr)
+// withLeader calls use at most once.
+func (r *run) withLeader(partition Partition, use func(*client.Conn) error) (err error) {
+	for _, addr := range r.Addrs {
+		leads := false
+		attempt := withConn(addr, func(conn *client.Conn) error {
+			if err := conn.Leads(partition.Topic, partition.Index); err != nil {
+				return err
+			}
+			leads = true
+			return use(conn)
+		})
+		if leads {
+			return attempt
+		}
+		err = errors.Join(err, attempt)
+	}
+	return err
+}
+
+func withConn(addr string, use func(*client.Conn) error) error {
+	conn, err := client.Dial(addr)
 	if err != nil {
 		return err
 	}

@@ -215,7 +215,7 @@ func (s *Server) checkMetadata(ctx context.Context, check func(*kmsg.MetadataRes
 	return check(&response)
 }
 
-// Wipe kills the process and empties its directory, as a new disk would.
+// Wipe kills the process and removes its directory, as a new disk would.
 func (s *Server) Wipe() error {
 	s.Kill()
 	return os.RemoveAll(s.Dir)
