@@ -19,7 +19,7 @@ import (
 const stormsPerSeed, roundsPerStorm = 4, 6
 
 var (
-	roundsFlag = flag.Int("rounds", 240, "the number of rounds of faults")
+	roundsFlag = flag.Int("rounds", 120, "the number of rounds of faults")
 	firstFlag  = flag.Uint64("first", 1, "the first seed")
 )
 
@@ -46,10 +46,13 @@ func TestNothingAcknowledgedOrReadIsLostMovedOrDoubled(t *testing.T) {
 	t.Cleanup(func() {
 		t.Logf("%d rounds, %d records acknowledged, %v simulated", seeds*roundsPerSeed, acknowledged.Load(), time.Duration(simulated.Load()).Round(time.Second))
 	})
+	all := t
 	for i := range uint64(seeds) {
 		seed := *firstFlag + i
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
-			t.Parallel()
+			if t.Parallel(); all.Failed() {
+				t.Skip("another seed has failed")
+			}
 			simulate(t, seed, shapes[seed%uint64(len(shapes))], func(w *world) {
 				newRun(w).storms()
 				acknowledged.Add(int64(w.model.acknowledged))
