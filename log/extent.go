@@ -51,9 +51,7 @@ func (s *Still) Extents() ([]Extent, error) {
 func (v *view) committedBytes(s *segment.Segment) (int64, error) {
 	switch {
 	case v.highWatermark.base == unknownBase && v.segments.limit(s) > v.HighWatermark:
-		committed, _, err := s.Read(segment.Range{From: s.BaseOffset(), Until: v.HighWatermark, MaxBytes: segment.MaxBytes})
-		defer committed.Release()
-		return int64(committed.Len()), err
+		return bytesBefore(s, v.HighWatermark)
 	case v.highWatermark.base == unknownBase, s.BaseOffset() < v.highWatermark.base:
 		return s.Size()
 	case s.BaseOffset() == v.highWatermark.base:
@@ -62,19 +60,21 @@ func (v *view) committedBytes(s *segment.Segment) (int64, error) {
 	return 0, nil
 }
 
+func bytesBefore(s *segment.Segment, offset int64) (int64, error) {
+	batches, _, err := s.Read(segment.Range{From: s.BaseOffset(), Until: offset, MaxBytes: segment.MaxBytes})
+	defer batches.Release()
+	return int64(batches.Len()), err
+}
+
 // stamp takes in the era, since a truncation keeps the Segment.
 func (v *view) stamp(s *segment.Segment) uint64 { return s.Stamp() + v.era }
 
 // ReadExtent returns bytes of the segment that has the given base offset and stamp, unchecked. They need
 // not be whole batches. The caller must release them.
 func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segment.Slice, error) {
-	v, err := l.view()
+	v, s, err := l.stamped(base, stamp)
 	if err != nil {
 		return segment.Slice{}, err
-	}
-	s := v.segments.holding(base)
-	if s.BaseOffset() != base || v.stamp(s) != stamp {
-		return segment.Slice{}, ErrReplaced
 	}
 	size, err := v.committedBytes(s)
 	if err != nil {
@@ -87,6 +87,28 @@ func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segm
 	s.StartRead(position, min(2*length, size-position))
 	slice, err := s.Slice(position, length)
 	return slice, replacedIfGone(err)
+}
+
+// LocateInExtent returns how many committed bytes of such a segment lie before an offset.
+func (l *Log) LocateInExtent(base int64, stamp uint64, offset int64) (int64, error) {
+	v, s, err := l.stamped(base, stamp)
+	if err != nil || offset <= base {
+		return 0, err
+	}
+	position, err := bytesBefore(s, min(offset, v.HighWatermark))
+	return position, replacedIfGone(err)
+}
+
+func (l *Log) stamped(base int64, stamp uint64) (view, *segment.Segment, error) {
+	v, err := l.view()
+	if err != nil {
+		return v, nil, err
+	}
+	s := v.segments.holding(base)
+	if s.BaseOffset() != base || v.stamp(s) != stamp {
+		return v, nil, ErrReplaced
+	}
+	return v, s, nil
 }
 
 func replacedIfGone(err error) error {

@@ -49,12 +49,13 @@ type Options struct {
 type Handler struct {
 	// image is the metadata that sign-ins and rights go by.
 	image func() *metadata.Image
-	// A controller listener has quorum, and any other has the four that follow.
+	// A controller listener has quorum, and any other has the five that follow.
 	quorum       *quorum.Node
 	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	retention    *retention.Manager
+	cutter       *replica.Cutter
 	auth         *auth.Manager
 	authorizer   *acl.Authorizer
 	settings     *config.Broker
@@ -81,7 +82,7 @@ type route struct {
 // New returns a handler for wire.Serve.
 func New(options Options) *Handler {
 	h := newHandler(options, table(), ownTable())
-	h.image = options.Replicas.Image
+	h.image, h.cutter = options.Replicas.Image, replica.NewCutter(options.Replicas, options.Transactions.Still)
 	return h
 }
 

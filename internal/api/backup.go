@@ -1,12 +1,11 @@
-// BackupCut, BackupRead and PauseCompaction, three of Cordwood's own requests. The first two show every
-// setting and every byte, aborted and deleted records and the coordinators' state included, so they need
-// CLUSTER_ACTION on the cluster, as a follower's fetch does. The third needs the same, so that a backup job
+// BackupCut, BackupRead, BackupLocate and PauseCompaction, four of Cordwood's own requests. The first three show
+// every setting and every byte, aborted and deleted records and the coordinators' state included, so they need
+// CLUSTER_ACTION on the cluster, as a follower's fetch does. The last needs the same, so that a backup job
 // has no use for a right that can change ACLs.
 
 package api
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,13 +24,7 @@ func (c call) backupCut(ctx context.Context, _ struct{}) (extension.Cut, error) 
 	if err := c.needOnCluster(opClusterAction); err != nil {
 		return extension.Cut{}, err
 	}
-	var still *replica.Still
-	var stillErr error
-	err := c.transactions.Still(ctx, func() { still, stillErr = c.replicas.Still() })
-	if err = cmp.Or(err, stillErr); err != nil {
-		return extension.Cut{}, err
-	}
-	cut, err := still.Cut()
+	cut, err := c.cutter.Cut(ctx)
 	if err == nil {
 		cut.Access, err = json.Marshal(c.replicas.Image().Access())
 	}
@@ -74,6 +67,18 @@ func (c call) backupRead(ctx context.Context, body []byte) (segment.Slice, error
 		return segment.Slice{}, err
 	}
 	return partition.Log.ReadExtent(request.Base, request.Stamp, request.Position, request.Length)
+}
+
+func (c call) backupLocate(_ context.Context, request extension.BackupLocateRequest) (response extension.BackupLocateResponse, _ error) {
+	if err := c.needOnCluster(opClusterAction); err != nil {
+		return response, err
+	}
+	topic := c.replicas.TopicByID(metadata.TopicID(request.TopicID))
+	partition, err := topic.Partition(request.Partition, replica.NoEpoch)
+	if err == nil {
+		response.Position, err = partition.Log.LocateInExtent(request.Base, request.Stamp, request.Offset)
+	}
+	return response, err
 }
 
 func (c call) pauseCompaction(_ context.Context, request extension.PauseCompactionRequest) (response extension.PauseCompactionResponse, _ error) {

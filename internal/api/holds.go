@@ -19,14 +19,14 @@ import (
 // positionsBytes has room for a position in each of metadata.MaxPartitions.
 const positionsBytes = 20 << 20
 
-func (c call) lease(_ context.Context, request extension.LeaseRequest) (extension.LeaseResponse, error) {
+func (c call) lease(ctx context.Context, request extension.LeaseRequest) (extension.LeaseResponse, error) {
 	if c.authorizer != nil {
 		if err := c.needToLease(&request); err != nil {
 			return extension.LeaseResponse{}, err
 		}
 		request.Name = leaseOf(c.client.Principal, request.Name)
 	}
-	return c.retention.Lease(request)
+	return c.retention.Lease(ctx, request)
 }
 
 // needToLease drops the positions in topics that do not exist, so that a caller without rights cannot take up

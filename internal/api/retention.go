@@ -22,25 +22,25 @@ func (c call) planRetention(ctx context.Context, request extension.PlanRequest) 
 	return c.screened(c.retention.Plan(ctx, request.Topic, func(topic string) bool { return c.holds(opDescribe, onTopic, topic) }))
 }
 
-func (c call) detach(_ context.Context, request extension.CutRequest) (extension.CutResponse, error) {
+func (c call) detach(ctx context.Context, request extension.CutRequest) (extension.CutResponse, error) {
 	if err := c.need(opDelete, onTopic, request.Topic); err != nil {
 		return extension.CutResponse{}, err
 	}
-	return c.screened(c.retention.Detach(request))
+	return c.screened(c.retention.Order(ctx, extension.ActionDetach, request))
 }
 
 func (c call) attach(ctx context.Context, request extension.CutRequest) (extension.CutResponse, error) {
 	if err := c.need(opAlter, onTopic, request.Topic); err != nil {
 		return extension.CutResponse{}, err
 	}
-	return c.screened(c.retention.Attach(ctx, request))
+	return c.screened(c.retention.Order(ctx, extension.ActionAttach, request))
 }
 
-func (c call) purge(_ context.Context, request extension.CutRequest) (extension.CutResponse, error) {
+func (c call) purge(ctx context.Context, request extension.CutRequest) (extension.CutResponse, error) {
 	if err := c.need(opDelete, onTopic, request.Topic); err != nil {
 		return extension.CutResponse{}, err
 	}
-	return c.screened(c.retention.Purge(request))
+	return c.screened(c.retention.Order(ctx, extension.ActionPurge, request))
 }
 
 // screened leaves out the names of groups that ListGroups would not show. That they hold records still shows.

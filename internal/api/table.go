@@ -53,7 +53,7 @@ func table() []row {
 		{kmsg.ApiVersions, 0, 5, fixedBytes, call.negotiate},
 		{kmsg.CreateTopics, 2, 7, listBytes, decoded(call.createTopics)},
 		{kmsg.DeleteTopics, 1, 6, listBytes, decoded(call.deleteTopics)},
-		{kmsg.DeleteRecords, 0, 2, listBytes, decoded(call.deleteRecords)},
+		{kmsg.DeleteRecords, 0, 2, listBytes, waiting(call.deleteRecords)},
 		{kmsg.InitProducerID, 0, 5, fixedBytes, waiting(call.initProducerID)},
 		{kmsg.OffsetForLeaderEpoch, 2, 4, listBytes, decoded(call.offsetForLeaderEpoch)},
 		{kmsg.AddPartitionsToTxn, 0, 5, listBytes, waiting(call.addPartitionsToTxn)},

@@ -36,6 +36,15 @@ func ownTable() []route {
 
 		// Clusters have the keys from 20060. Those of the quorum are in controllerTable.
 		replicateRoute(),
+
+		// Retention, backups and mirrors across a cluster have the keys from 20070.
+		fromBroker(extension.GroupPositions, fixedBytes, call.groupPositions),
+		fromBroker(extension.ShareLease, positionsBytes, call.shareLease),
+		fromBroker(extension.LeaderCut, positionsBytes, call.leaderCut),
+		fromBroker(extension.AwaitUndelete, fixedBytes, call.awaitUndelete),
+		fromBroker(extension.EndMirrored, positionsBytes, call.endMirrored),
+		fromBroker(extension.ShareCut, fixedBytes, call.shareCut),
+		own(extension.BackupLocate, fixedBytes, call.backupLocate),
 	}
 }
 

@@ -25,7 +25,9 @@ const maxHeldChunks = 6
 type pass struct {
 	*Writer
 	partitions []*partitionCopy
-	held       chan struct{}
+	// stored has the chunks that the store had at the beginning.
+	stored map[chunk]bool
+	held   chan struct{}
 	// missing is the bytes to read, and done those that have been dealt with.
 	missing int64
 	done    atomic.Int64
@@ -38,15 +40,22 @@ type pass struct {
 }
 
 type partitionCopy struct {
-	extension.CutPartition
+	*extension.CutPartition
 	name     checkpoint.Partition
 	topicID  extension.TopicID
 	segments []*segmentCopy
 }
 
+func (p *partitionCopy) key() partitionKey { return partitionKey{p.topicID, p.name.Index} }
+
 type segmentCopy struct {
 	extension.CutSegment
 	key segmentKey
+	// The bytes are at leader, in its segment at source, from byte skip on. Only at a joint do the last two
+	// differ from Base and 0. A segment that is kept from before a joint is only in the store.
+	leader       *int32
+	source, skip int64
+	kept         bool
 	// limit is above every offset in the segment.
 	limit int64
 	// chunks are those for the manifest. candidates are other stored chunks of a segment with this base
@@ -56,25 +65,26 @@ type segmentCopy struct {
 
 func (s *segmentCopy) request(position, length int64) extension.BackupReadRequest {
 	return extension.BackupReadRequest{
-		TopicID: s.key.topic, Partition: s.key.partition, Base: s.Base, Stamp: s.Stamp, Position: position, Length: length,
+		TopicID: s.key.topic, Partition: s.key.partition, Base: s.source, Stamp: s.Stamp, Position: s.skip + position, Length: length,
 	}
 }
 
+func (p *pass) read(ctx context.Context, s *segmentCopy, position, length int64) ([]byte, error) {
+	return p.Broker.at(s.leader).read(ctx, p.limiter, s.request(position, length))
+}
+
+// newPass keeps cut, whose segments run may change.
 func (w *Writer) newPass(cut *extension.Cut, stored map[chunk]bool) *pass {
-	p := &pass{Writer: w, held: make(chan struct{}, maxHeldChunks)}
-	bySegment := map[segmentKey][]chunk{}
-	for c := range stored {
-		bySegment[c.segmentKey] = append(bySegment[c.segmentKey], c)
-	}
+	p := &pass{Writer: w, stored: stored, held: make(chan struct{}, maxHeldChunks)}
 	for _, topic := range cut.Topics {
 		for index, described := range topic.Partitions {
-			partition := &partitionCopy{CutPartition: described, name: checkpoint.Partition{Topic: topic.Name, Index: int32(index)}, topicID: topic.ID}
+			partition := &partitionCopy{CutPartition: &topic.Partitions[index], name: checkpoint.Partition{Topic: topic.Name, Index: int32(index)}, topicID: topic.ID}
 			for i, s := range described.Segments {
 				key, limit := segmentKey{topic.ID, int32(index), s.Base}, described.End
 				if i+1 < len(described.Segments) {
 					limit = described.Segments[i+1].Base
 				}
-				partition.segments = append(partition.segments, &segmentCopy{CutSegment: s, key: key, limit: limit, candidates: bySegment[key]})
+				partition.segments = append(partition.segments, &segmentCopy{CutSegment: s, key: key, leader: described.Leader, source: s.Base, limit: limit})
 			}
 			p.partitions = append(p.partitions, partition)
 		}
@@ -84,7 +94,12 @@ func (w *Writer) newPass(cut *extension.Cut, stored map[chunk]bool) *pass {
 
 // run returns the chunks for the manifest, unless it sets stale.
 func (p *pass) run(ctx context.Context) (chunks []chunk, _ error) {
-	if err := p.eachPartition(ctx, p.plan); err != nil || p.stale != nil {
+	candidates := map[segmentKey][]chunk{}
+	for c := range p.stored {
+		candidates[c.segmentKey] = append(candidates[c.segmentKey], c)
+	}
+	err := p.eachPartition(ctx, func(ctx context.Context, partition *partitionCopy) error { return p.plan(ctx, partition, candidates) })
+	if err != nil || p.stale != nil {
 		return nil, err
 	}
 	var unread []extension.Position
@@ -141,13 +156,30 @@ func (p *pass) judge(partition *partitionCopy, err error) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stale, p.compacted = cmp.Or(p.stale, err), p.compacted || partition.Compact
+	p.stale, p.compacted = cmp.Or(p.stale, err), p.compacted || partition.Compact && !hasMoved(err)
 	return nil
 }
 
+// cleaners returns the leaders, by node id, whose compaction may be what has overtaken the pass.
+func (p *pass) cleaners() map[int32]*int32 {
+	leaders := map[int32]*int32{}
+	for _, partition := range p.partitions {
+		if p.compacted && partition.Compact {
+			leaders[*cmp.Or(partition.Leader, new(int32))] = partition.Leader
+		}
+	}
+	return leaders
+}
+
 // plan finds the chunks that need not be read again.
-func (p *pass) plan(ctx context.Context, partition *partitionCopy) error {
+func (p *pass) plan(ctx context.Context, partition *partitionCopy, candidates map[segmentKey][]chunk) error {
+	if err := p.join(ctx, partition); err != nil {
+		return err
+	}
 	for _, s := range partition.segments {
+		if s.kept {
+			continue
+		}
 		last := p.last[s.key]
 		unchanged := last.stamp == s.Stamp
 		if !unchanged && len(last.chunks) > 0 && !partition.Compact && partition.CompactedTo <= s.Base {
@@ -157,7 +189,7 @@ func (p *pass) plan(ctx context.Context, partition *partitionCopy) error {
 			}
 		}
 		var known, others []chunk
-		for _, c := range s.candidates {
+		for _, c := range candidates[s.key] {
 			if _, listed := slices.BinarySearchFunc(last.chunks, c, longestFirst); c.stamp == s.Stamp || unchanged && listed {
 				known = append(known, c)
 			} else {
@@ -174,7 +206,7 @@ func (p *pass) plan(ctx context.Context, partition *partitionCopy) error {
 // the last generation has of it. Whatever else changes a segment also shifts or replaces its end.
 func (p *pass) endsAlike(ctx context.Context, partition *partitionCopy, s *segmentCopy, last chunk) (bool, error) {
 	if last.end() <= s.Bytes {
-		data, err := p.Broker.read(ctx, p.limiter, s.request(last.position, last.length))
+		data, err := p.read(ctx, s, last.position, last.length)
 		if err != nil || last.begins(data) {
 			return err == nil, err
 		}
@@ -280,11 +312,9 @@ func (p *pass) readBatches(ctx context.Context, s *segmentCopy, position, end in
 	if candidates := s.candidatesAt(position); len(candidates) > 0 {
 		length = max(length, candidates[0].length)
 	}
-	request := s.request(position, min(length, end-position))
-	data, err := p.Broker.read(ctx, p.limiter, request)
+	data, err := p.read(ctx, s, position, min(length, end-position))
 	if size, ok := batch.Peek(data); err == nil && ok && size > len(data) && int64(size) <= end-position {
-		request.Length = int64(size)
-		data, err = p.Broker.read(ctx, p.limiter, request)
+		data, err = p.read(ctx, s, position, int64(size))
 	}
 	if err != nil {
 		return nil, err
@@ -300,8 +330,9 @@ func (p *pass) readBatches(ctx context.Context, s *segmentCopy, position, end in
 		return data[:whole], nil // Any damage comes first in the next read.
 	}
 	// The broker may not know, since it sends what it has without looking.
-	request.Length, request.Check = 0, true
-	if _, err := ask(ctx, p.Broker, extension.BackupRead, request); errors.Is(err, kerr.KafkaStorageError) {
+	request := s.request(position, 0)
+	request.Check = true
+	if _, err := ask(ctx, p.Broker.at(s.leader), extension.BackupRead, request); errors.Is(err, kerr.KafkaStorageError) {
 		p.note("%s; the broker will repair it, and the backup lacks what that loses", err)
 	} else if err != nil {
 		return nil, err

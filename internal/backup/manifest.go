@@ -60,12 +60,12 @@ func (m *manifest) summary() Generation {
 	return g
 }
 
-// bySegment returns each segment's part of Chunks.
-func (m *manifest) bySegment() map[segmentKey][]chunk {
+// bySegment returns each segment's part of chunks that are in a manifest's order.
+func bySegment(chunks []chunk) map[segmentKey][]chunk {
 	segments := map[segmentKey][]chunk{}
-	for first, i := 0, 0; i < len(m.Chunks); i++ {
-		if i+1 == len(m.Chunks) || m.Chunks[i+1].segmentKey != m.Chunks[i].segmentKey {
-			segments[m.Chunks[i].segmentKey], first = m.Chunks[first:i+1:i+1], i+1
+	for first, i := 0, 0; i < len(chunks); i++ {
+		if i+1 == len(chunks) || chunks[i+1].segmentKey != chunks[i].segmentKey {
+			segments[chunks[i].segmentKey], first = chunks[first:i+1:i+1], i+1
 		}
 	}
 	return segments
@@ -114,6 +114,9 @@ func (m *manifest) validate() error {
 			name := checkpoint.Partition{Topic: topic.Name, Index: int32(index)}
 			if !layout.IsLegal(name) || p.Start < 0 || p.End < p.Start {
 				return fmt.Errorf("%.300q cannot be a partition from offset %d to %d", name.String(), p.Start, p.End)
+			}
+			if p.Joint != nil && (p.Joint.Offset < 0 || p.Joint.Position < 0) {
+				return fmt.Errorf("%s has a joint at offset %d and byte %d", name, p.Joint.Offset, p.Joint.Position)
 			}
 			for _, s := range p.Segments {
 				key, position := segmentKey{topic.ID, name.Index, s.Base}, int64(0)

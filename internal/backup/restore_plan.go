@@ -80,7 +80,7 @@ func topicsOf(m *manifest) map[string]*topicSource {
 	if m == nil {
 		return nil
 	}
-	topics, chunks := map[string]*topicSource{}, m.bySegment()
+	topics, chunks := map[string]*topicSource{}, bySegment(m.Chunks)
 	for _, topic := range m.Cut.Topics {
 		topics[topic.Name] = &topicSource{CutTopic: topic, chunks: chunks}
 	}

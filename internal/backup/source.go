@@ -26,12 +26,35 @@ const (
 // ClientOptions are what a client needs, beyond extension.ClientOptions, to be a Broker.
 func ClientOptions() []kgo.Opt { return []kgo.Opt{kgo.BrokerMaxReadBytes(maxManifestBytes)} }
 
-// Broker is the broker that is backed up.
+// Broker is the broker or the cluster that is backed up.
 type Broker struct {
+	// Client must be a *kgo.Client for a cluster.
 	Client kmsg.Requestor
 	// Timeout bounds the wait for each answer.
 	Timeout time.Duration
 }
+
+// at returns a partition's leader, which is nil for a lone broker.
+func (b Broker) at(leader *int32) Broker {
+	if client, isClient := b.Client.(*kgo.Client); isClient && leader != nil {
+		b.Client = member{client.Broker(int(*leader))}
+	}
+	return b
+}
+
+// member is one broker of a cluster, where another may take over from it.
+type member struct{ *kgo.Broker }
+
+// Request implements kmsg.Requestor.
+func (m member) Request(ctx context.Context, request kmsg.Request) (kmsg.Response, error) {
+	response, err := m.Broker.Request(ctx, request)
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		err = fmt.Errorf("%w: %w", errSilent, err)
+	}
+	return response, err
+}
+
+var errSilent = errors.New("its leader does not answer")
 
 func ask[Request, Response any](ctx context.Context, b Broker, operation extension.Operation[Request, Response], request Request) (Response, error) {
 	return operation.SendWithinQuota(ctx, b.Client, b.Timeout, request)
@@ -55,10 +78,14 @@ func (b Broker) clusterID(ctx context.Context) (string, error) {
 	return cluster.ClusterID, kerr.ErrorForCode(cluster.ErrorCode)
 }
 
-// cut waits out a broker that is still loading or is finishing a slow transaction, but not an offline partition.
+// cut waits out a broker that is still loading or is finishing a slow transaction, and an election, but not a
+// failed disk.
 func (b Broker) cut(ctx context.Context) (extension.Cut, error) {
 	for deadline := time.Now().Add(b.Timeout); ; {
 		cut, err := ask(ctx, b, extension.BackupCut, struct{}{})
+		if err == nil {
+			return cut, b.findLeaders(ctx, &cut)
+		}
 		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) || errors.Is(err, kerr.KafkaStorageError) || time.Now().After(deadline) {
 			return cut, err
 		}
@@ -68,10 +95,28 @@ func (b Broker) cut(ctx context.Context) (extension.Cut, error) {
 	}
 }
 
+// findLeaders has the client learn the brokers' addresses, which may have changed since the last cut.
+func (b Broker) findLeaders(ctx context.Context, cut *extension.Cut) error {
+	if len(cut.Topics) == 0 || len(cut.Topics[0].Partitions) == 0 || cut.Topics[0].Partitions[0].Leader == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
+	defer cancel()
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{}
+	_, err := request.RequestWith(ctx, b.Client)
+	return err
+}
+
+// hasMoved reports whether a read failed because another broker leads the partition, or soon will.
+func hasMoved(err error) bool {
+	return errors.Is(err, kerr.NotLeaderForPartition) || errors.Is(err, errSilent)
+}
+
 // isStale reports whether a read failed only because the broker has changed since the cut.
 func isStale(err error) bool {
 	return errors.Is(err, kerr.OffsetNotAvailable) || errors.Is(err, kerr.UnknownTopicID) ||
-		errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.NotLeaderForPartition)
+		errors.Is(err, kerr.UnknownTopicOrPartition) || hasMoved(err)
 }
 
 // read returns exactly the bytes asked for, at the limiter's pace. They are the caller's.

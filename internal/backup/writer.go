@@ -62,6 +62,8 @@ type Writer struct {
 	uses map[chunk]int
 	// last is what the newest usable generation has.
 	last map[segmentKey]storedSegment
+	// earlier has the same by partition, or what a later pass has finished.
+	earlier map[partitionKey]*storedPartition
 
 	copiedBytes atomic.Int64
 	// noted keeps the passes of one backup from saying the same thing again.
@@ -178,6 +180,7 @@ func (w *Writer) load(ctx context.Context) error {
 		return err
 	}
 	w.generations, w.uses, w.last, w.newest = nil, map[chunk]int{}, nil, slices.Max(append(numbers, 0))
+	w.earlier = map[partitionKey]*storedPartition{}
 	all, err := survey(ctx, w.Store, numbers, w.add)
 	w.damaged = slices.DeleteFunc(all, func(g Generation) bool { return g.Problem == "" })
 	w.loaded = err == nil
@@ -190,10 +193,13 @@ func (w *Writer) add(m *manifest) {
 	for _, c := range m.Chunks {
 		w.uses[c]++
 	}
-	chunks := m.bySegment()
+	chunks := bySegment(m.Chunks)
 	w.last = make(map[segmentKey]storedSegment, len(chunks))
+	clear(w.earlier)
 	for _, topic := range m.Cut.Topics {
+		source := topicSource{CutTopic: topic, chunks: chunks}
 		for index, p := range topic.Partitions {
+			w.earlier[partitionKey{topic.ID, int32(index)}] = source.partition(int32(index))
 			for _, s := range p.Segments {
 				key := segmentKey{topic.ID, int32(index), s.Base}
 				w.last[key] = storedSegment{stamp: s.Stamp, chunks: chunks[key]}
@@ -211,7 +217,7 @@ func (w *Writer) copy(ctx context.Context) (*manifest, map[chunk]bool, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	var paused bool
+	paused := map[int32]bool{}
 	for passes := 1; ; passes++ {
 		m := &manifest{Generation: w.newest + 1}
 		if m.Cut, err = w.Broker.cut(ctx); err != nil {
@@ -235,13 +241,18 @@ func (w *Writer) copy(ctx context.Context) (*manifest, map[chunk]bool, error) {
 			return m, stored, nil
 		case passes == maxPasses:
 			return nil, nil, fmt.Errorf("%d tries were overtaken by changes, the last by this: %w; run it again, with a higher rate if it has one", passes, p.stale)
-		case p.compacted && !paused:
-			resume, err := w.Broker.pauseCompaction(ctx)
-			if err != nil {
+		}
+		p.noteProgress()
+		for node, leader := range p.cleaners() {
+			if paused[node] {
+				continue
+			}
+			if resume, err := w.Broker.at(leader).pauseCompaction(ctx); err == nil {
+				defer resume()
+				paused[node] = true
+			} else if !isStale(err) {
 				return nil, nil, err
 			}
-			defer resume()
-			paused = true
 		}
 		if err := sleep(ctx, time.Duration(passes-1)*time.Duration(passes-1)*retryDelay); err != nil {
 			return nil, nil, err

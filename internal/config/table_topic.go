@@ -71,6 +71,11 @@ var topicTable = []setting{
 		toLog: func(c *log.Config, v value) { c.HoldBackup = v.boolean },
 	},
 	{
+		name: "retention.hold.replicas", broker: "log.retention.hold.replicas", kind: boolean, fallback: "false",
+		doc:   "Whether retention keeps the records that an absent or lagging replica lacks, so that it can catch up.",
+		toLog: func(c *log.Config, v value) { c.HoldReplicas = v.boolean },
+	},
+	{
 		name: "retention.hold.max.bytes", broker: "log.retention.hold.max.bytes", kind: longFrom(-1), fallback: "-1",
 		doc:   "The most that holds may keep in a partition beyond what retention would; -1 for no limit.",
 		toLog: func(c *log.Config, v value) { c.HoldMaxBytes = v.integer },

@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// BackupCut describes the whole broker at one moment, at which no transaction is half marked.
+// BackupCut describes every partition of the cluster, with no transaction half marked and no group ahead of
+// the records.
 var BackupCut = Operation[struct{}, Cut]{Key: 20020, Name: "BackupCut"}
 
 // Cut is all that a backup needs apart from the bytes of the segments. A backup's manifest holds one.
@@ -13,7 +14,8 @@ type Cut struct {
 	ClusterID      string    `json:"cluster_id"`
 	Taken          time.Time `json:"taken"`
 	NextProducerID int64     `json:"next_producer_id"`
-	// The settings are those that were changed while the broker ran, not those of its files and flags.
+	// The settings are those that were changed while the broker ran, not those of its files and flags. Only a
+	// lone broker has NodeSettings.
 	NodeSettings    map[string]string            `json:"node_settings,omitempty"`
 	ClusterSettings map[string]string            `json:"cluster_settings,omitempty"`
 	GroupSettings   map[string]map[string]string `json:"group_settings,omitempty"`
@@ -36,10 +38,22 @@ type CutPartition struct {
 	End         int64 `json:"end"`
 	LeaderEpoch int32 `json:"leader_epoch"`
 	Compact     bool  `json:"compact,omitempty"`
+	// Leader is the broker that has these segments, or nil for a lone one.
+	Leader *int32 `json:"leader,omitempty"`
+	// Joint is only in a manifest.
+	Joint *Joint `json:"joint,omitempty"`
 	// CompactedTo is the first offset that compaction has not seen.
 	CompactedTo int64 `json:"compacted_to,omitempty"`
 	// Segments begin with the one that holds Start. Empty ones are left out.
 	Segments []CutSegment `json:"segments,omitempty"`
+}
+
+// Joint is where a backup went on from one replica's segments to another's. Its segments before Offset are the
+// first one's. The next begins at Offset, and is the second one's segment of that Stamp from byte Position on.
+type Joint struct {
+	Offset   int64  `json:"offset"`
+	Stamp    uint64 `json:"stamp,string"`
+	Position int64  `json:"position"`
 }
 
 // CutSegment is the first Bytes of a segment. While a segment has the same Stamp, it has only grown.
@@ -66,6 +80,23 @@ type BackupReadRequest struct {
 	Length    int64   `json:"length"`
 	// Check has the broker check the whole segment first, and repair it soon if it is damaged.
 	Check bool `json:"check,omitempty"`
+}
+
+// BackupLocate finds an offset in a segment, with the errors of a BackupRead.
+var BackupLocate = Operation[BackupLocateRequest, BackupLocateResponse]{Key: 20076, Name: "BackupLocate"}
+
+// BackupLocateRequest names an offset within a CutSegment.
+type BackupLocateRequest struct {
+	TopicID   TopicID `json:"topic_id"`
+	Partition int32   `json:"partition"`
+	Base      int64   `json:"base"`
+	Stamp     uint64  `json:"stamp,string"`
+	Offset    int64   `json:"offset"`
+}
+
+// BackupLocateResponse counts the bytes of the committed batches that lie before the offset.
+type BackupLocateResponse struct {
+	Position int64 `json:"position"`
 }
 
 // SegmentBytes is binary: the bytes and nothing else.

@@ -33,7 +33,8 @@ func FuzzMessages(f *testing.F) {
 	operations := []func(*testing.T, []byte){
 		rereads(Lease), rereads(RecordBackup), rereads(PlanRetention), rereads(Detach), rereads(Attach), rereads(Purge),
 		rereads(ListDeleted), rereads(Undelete), rereads(PurgeDeleted), rereads(BackupCut), rereads(BackupRead),
-		rereads(PauseCompaction), rereads(MirrorAppend), rereads(MirrorPromote),
+		rereads(PauseCompaction), rereads(MirrorAppend), rereads(MirrorPromote), rereads(GroupPositions), rereads(LeaderCut),
+		rereads(EndMirrored), rereads(ShareCut), rereads(BackupLocate),
 	}
 	f.Add([]byte(`{"topic_id":"AAAAAAAAAAAAAAAAAAAAAQ","partition":1,"stamp":"2"}`))
 	f.Add([]byte(`{"name":"n","positions":[{"partition":1,"offset":2}],"topics":[]}`))

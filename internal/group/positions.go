@@ -2,8 +2,12 @@ package group
 
 import (
 	"context"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 )
@@ -78,4 +82,54 @@ func (c *Coordinator) Behind(topic metadata.Topic, index int32, below int64) (of
 		}
 	})
 	return offsets, unseen <= 0
+}
+
+// maxSurveyedOffsets bounds an answer of Survey.
+const maxSurveyedOffsets = 2_000_000
+
+// Survey answers another broker's GroupPositions.
+func (c *Coordinator) Survey(_ context.Context, request extension.GroupPositionsRequest) (response extension.GroupPositionsResponse, _ error) {
+	wanted, partitions := map[metadata.TopicID]map[int32]bool{}, 0
+	for _, topic := range request.Topics {
+		if partitions += len(topic.Indexes); partitions > extension.MaxPositionPartitions {
+			return response, fmt.Errorf("%w: at most %d partitions can be asked for", kerr.InvalidRequest, extension.MaxPositionPartitions)
+		}
+		indexes := map[int32]bool{}
+		for _, index := range topic.Indexes {
+			indexes[index] = true
+		}
+		wanted[metadata.TopicID(topic.TopicID)] = indexes
+	}
+	count := 0
+	err := c.runtime.Each(impatient(), func(s *shard, _ *coordinator.Step) error {
+		response.Covered = append(response.Covered, s.partition)
+		for id, g := range s.groups {
+			for topic, offsets := range g.positionsIn(wanted) {
+				if count += 1 + len(offsets); count > maxSurveyedOffsets {
+					return fmt.Errorf("%w: groups have more than %d offsets in these partitions", kerr.PolicyViolation, maxSurveyedOffsets)
+				}
+				response.Groups = append(response.Groups, extension.GroupInTopic{Group: []byte(id), TopicID: extension.TopicID(topic), Offsets: offsets})
+			}
+		}
+		return nil
+	})
+	return response, err
+}
+
+// positionsIn has each wanted topic in which the group has any offset.
+func (g *group) positionsIn(wanted map[metadata.TopicID]map[int32]bool) map[metadata.TopicID]map[int32]int64 {
+	topics := map[metadata.TopicID]map[int32]int64{}
+	for partition, o := range g.committed {
+		indexes, isWanted := wanted[o.topicID]
+		if !isWanted || o.offset < 0 {
+			continue
+		}
+		if topics[o.topicID] == nil {
+			topics[o.topicID] = map[int32]int64{}
+		}
+		if indexes[partition.index] {
+			topics[o.topicID][partition.index] = o.offset
+		}
+	}
+	return topics
 }

@@ -30,8 +30,9 @@ type environment struct {
 // shard is the coordinator.Machine for one partition of __consumer_offsets.
 type shard struct {
 	*environment
-	share  *tally
-	groups map[string]*group
+	partition int32
+	share     *tally
+	groups    map[string]*group
 	// transactions says where each producer has pending offsets.
 	transactions map[int64]map[groupPartition]struct{}
 	// offsetsApplied numbers the offsets in the order of the log.
@@ -41,6 +42,7 @@ type shard struct {
 
 func newShard(shared *environment, partition int32) *shard {
 	return &shard{
+		partition:    partition,
 		environment:  shared,
 		share:        shared.usage.startAgain(partition),
 		groups:       map[string]*group{},

@@ -178,7 +178,7 @@ func (m *mirror) copy(ctx context.Context, plan *mirrorPlan) (err error) {
 			err = sleep(ctx, time.Until(plan.until))
 			continue
 		}
-		var appends []extension.MirrorBatches
+		var appends map[int32][]extension.MirrorBatches
 		settled := plan.positions()
 		appends, err = plan.advance(m.fetcher.round(ctx, cursors, fetchBytes/2, wait))
 		if storeErr := settle(); storeErr != nil {
@@ -203,8 +203,9 @@ func (m *mirror) copy(ctx context.Context, plan *mirrorPlan) (err error) {
 
 func (p *mirrored) key() partitionKey { return partitionKey{topicID: p.local.topicID, index: p.index} }
 
-// advance turns a round into appends, and moves the cursors as if they had succeeded.
-func (plan *mirrorPlan) advance(round []fetched) (appends []extension.MirrorBatches, trouble error) {
+// advance turns a round into appends for each leader here, and moves the cursors as if they had succeeded.
+func (plan *mirrorPlan) advance(round []fetched) (appends map[int32][]extension.MirrorBatches, trouble error) {
+	appends = map[int32][]extension.MirrorBatches{}
 	for i, outcome := range round {
 		p := plan.partitions[i]
 		err := outcome.err
@@ -223,7 +224,7 @@ func (plan *mirrorPlan) advance(round []fetched) (appends []extension.MirrorBatc
 		if len(outcome.batches) == 0 && (p.next == p.local.next || outcome.end != p.next) {
 			continue
 		}
-		appends = append(appends, extension.MirrorBatches{
+		appends[p.local.leader] = append(appends[p.local.leader], extension.MirrorBatches{
 			TopicID: extension.TopicID(p.local.topicID), Partition: p.index, End: p.local.next, From: p.next, Batches: outcome.batches,
 		})
 		for b := range batch.Whole(outcome.batches) {
@@ -249,14 +250,30 @@ func (p *mirrored) trim(batches []byte) ([]byte, error) {
 	return nil, nil
 }
 
-// store sends a round to the target, in requests of about fetchBytes. It changes nothing in m or plan.
-func (m *mirror) store(ctx context.Context, plan *mirrorPlan, appends []extension.MirrorBatches) (outcome stored) {
+// store sends a round to the target's leaders, side by side. It changes nothing in m or plan.
+func (m *mirror) store(ctx context.Context, plan *mirrorPlan, appends map[int32][]extension.MirrorBatches) (outcome stored) {
+	outcomes := make(chan stored, len(appends))
+	for leader, share := range appends {
+		go func() { outcomes <- m.storeAt(ctx, plan, leader, share) }()
+	}
+	for range appends {
+		share := <-outcomes
+		outcome.Records, outcome.Bytes = outcome.Records+share.Records, outcome.Bytes+share.Bytes
+		if outcome.err == nil || share.err != nil && !mayPass(share.err) {
+			outcome.err = share.err
+		}
+	}
+	return outcome
+}
+
+// storeAt sends requests of about fetchBytes.
+func (m *mirror) storeAt(ctx context.Context, plan *mirrorPlan, leader int32, appends []extension.MirrorBatches) (outcome stored) {
 	for len(appends) > 0 && outcome.err == nil {
 		count, size := 1, len(appends[0].Batches)
 		for ; count < min(len(appends), extension.MaxMirrorPartitions) && size+len(appends[count].Batches) <= fetchBytes; count++ {
 			size += len(appends[count].Batches)
 		}
-		response, err := extension.MirrorAppend.SendWithinQuota(ctx, m.Target, m.Timeout, extension.MirrorAppendRequest{Partitions: appends[:count]})
+		response, err := extension.MirrorAppend.SendWithinQuota(ctx, m.Target.Broker(int(leader)), m.Timeout, extension.MirrorAppendRequest{Partitions: appends[:count]})
 		if err == nil && len(response.Partitions) != count {
 			err = finalf("the answer is for %d partitions, not %d", len(response.Partitions), count)
 		}

@@ -23,7 +23,7 @@ type Answer[Out any] struct {
 }
 
 // AskEach sends a request to each of some brokers at once, and returns their answers in order. This broker's
-// own is that of local. ctx must have a deadline, and the wait for a broker also ends when it is fenced.
+// own is that of local. In a cluster ctx must have a deadline, and the wait for a broker also ends when it is fenced.
 func AskEach[In, Out any](
 	ctx context.Context, m *Manager, nodes []int32, operation extension.Operation[In, Out],
 	request func(node int32) In, local func(context.Context, In) (Out, error),
@@ -46,6 +46,9 @@ func AskEach[In, Out any](
 }
 
 func ask[In, Out any](ctx context.Context, m *Manager, node int32, operation extension.Operation[In, Out], request In) (out Out, _ error) {
+	if node == metadata.NoLeader {
+		return out, fmt.Errorf("%w: a partition has no leader", kerr.LeaderNotAvailable)
+	}
 	address, err := m.node.Address(m.Image(), node)
 	if err != nil {
 		return out, err

@@ -12,17 +12,17 @@ import (
 	"github.com/cordwood/cordwood/log"
 )
 
-// Still is every partition, each as it was at one moment.
-type Still struct {
+// still is every partition of a lone broker, each as it was at one moment.
+type still struct {
 	cut extension.Cut
 	// logs has the partitions of each topic of cut.
 	logs [][]log.Still
 }
 
-// Still does no I/O. The groups' offsets are caught first, so that none of them lies beyond the records
+// still does no I/O. The groups' offsets are caught first, so that none of them lies beyond the records
 // that were read before it was committed, or those that were written. It fails if a partition is offline.
-func (m *Manager) Still() (*Still, error) {
-	s := &Still{cut: extension.Cut{ClusterID: m.ClusterID(), Taken: time.Now().UTC()}}
+func (m *Manager) still() (*still, error) {
+	s := &still{cut: extension.Cut{Taken: time.Now().UTC()}}
 	if err := s.add(m.Topic(OffsetsTopic)); err != nil {
 		return nil, err
 	}
@@ -35,17 +35,22 @@ func (m *Manager) Still() (*Still, error) {
 			return nil, err
 		}
 	}
-	s.cut.NextProducerID = m.store.Image().NextProducerID()
-	s.cut.NodeSettings, s.cut.ClusterSettings = image.BrokerSettings(m.nodeID), image.BrokerSettings(metadata.ClusterDefault)
-	s.cut.GroupSettings = map[string]map[string]string{}
-	for group := range image.GroupsWithSettings() {
-		s.cut.GroupSettings[group] = image.GroupSettings(group)
-	}
+	m.describeCluster(&s.cut, image)
+	s.cut.NodeSettings = image.BrokerSettings(m.nodeID)
 	return s, nil
 }
 
+// describeCluster adds what belongs to no topic and no node. Call it after the logs have been caught.
+func (m *Manager) describeCluster(cut *extension.Cut, image *metadata.Image) {
+	cut.ClusterID, cut.NextProducerID = m.ClusterID(), m.store.Image().NextProducerID()
+	cut.ClusterSettings, cut.GroupSettings = image.BrokerSettings(metadata.ClusterDefault), map[string]map[string]string{}
+	for group := range image.GroupsWithSettings() {
+		cut.GroupSettings[group] = image.GroupSettings(group)
+	}
+}
+
 // add passes over a topic that does not exist, or no longer does.
-func (s *Still) add(topic Topic) error {
+func (s *still) add(topic Topic) error {
 	if topic.err != nil {
 		return nil //nolint:nilerr // It has nothing to catch.
 	}
@@ -56,17 +61,10 @@ func (s *Still) add(topic Topic) error {
 			return nil
 		}
 		if err == nil {
-			logs[index], err = p.Log.Still()
+			partitions[index], logs[index], err = catch(p)
 		}
 		if err != nil {
 			return fmt.Errorf("%s-%d cannot be read: %w", topic.Name, index, err)
-		}
-		still := &logs[index]
-		partitions[index] = extension.CutPartition{
-			Start: still.Start, End: still.HighWatermark, LeaderEpoch: p.LeaderEpoch, Compact: p.Log.Config().Compact,
-		}
-		if still.FirstDirty > still.Start {
-			partitions[index].CompactedTo = still.FirstDirty
 		}
 	}
 	s.logs = append(s.logs, logs)
@@ -76,16 +74,30 @@ func (s *Still) add(topic Topic) error {
 	return nil
 }
 
-// Cut adds the segments, which may take a look at each file. Call it once.
-func (s *Still) Cut() (extension.Cut, error) {
+// catch does no I/O, and so leaves out the segments.
+func catch(p Partition) (extension.CutPartition, log.Still, error) {
+	still, err := p.Log.Still()
+	described := extension.CutPartition{Start: still.Start, End: still.HighWatermark, LeaderEpoch: p.LeaderEpoch, Compact: p.Log.Config().Compact}
+	if still.FirstDirty > still.Start {
+		described.CompactedTo = still.FirstDirty
+	}
+	return described, still, err
+}
+
+// segmentsOf may take a look at each file.
+func segmentsOf(still *log.Still) (segments []extension.CutSegment, _ error) {
+	extents, err := still.Extents()
+	for _, extent := range extents {
+		segments = append(segments, extension.CutSegment(extent))
+	}
+	return segments, err
+}
+
+func (s *still) withSegments() (_ extension.Cut, err error) {
 	for i, topic := range s.cut.Topics {
 		for index := range topic.Partitions {
-			extents, err := s.logs[i][index].Extents()
-			if err != nil {
+			if topic.Partitions[index].Segments, err = segmentsOf(&s.logs[i][index]); err != nil {
 				return extension.Cut{}, fmt.Errorf("%s-%d: %w", topic.Name, index, err)
-			}
-			for _, extent := range extents {
-				topic.Partitions[index].Segments = append(topic.Partitions[index].Segments, extension.CutSegment(extent))
 			}
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -79,6 +78,9 @@ func (m *Manager) AppendMirrored(ctx context.Context, in extension.MirrorBatches
 	case in.From < end:
 		return MirroredWrite{}, fmt.Errorf("%w: offset %d lies before the end of %s", kerr.InvalidRequest, in.From, p.Log.Name())
 	}
+	if err := p.CheckInSync(); err != nil {
+		return MirroredWrite{}, err
+	}
 	if len(in.Batches) == 0 && in.From > in.End {
 		in.Batches = batch.Empty(in.From-1, in.From-1, p.LeaderEpoch)
 	}
@@ -133,6 +135,8 @@ func (w MirroredWrite) Commit(ctx context.Context) (log.Offsets, error) {
 		// A log that is only compacted keeps its start, and has a gap there like any other.
 		if _, err = w.write.to.Log.DeleteRecords(w.start); errors.Is(err, kerr.PolicyViolation) {
 			err = nil
+		} else if err == nil {
+			err = w.write.to.AwaitStart(ctx)
 		}
 	}
 	return w.write.to.Log.Offsets(), err
@@ -160,65 +164,6 @@ func abortOpen(p Partition, begunBefore, below int64) (aborted int, _ error) {
 			return aborted, err
 		}
 		aborted++
-	}
-	return aborted, nil
-}
-
-// Promote makes ordinary topics of mirrors, all in one commit. No coordinator here would ever end a
-// transaction that is open in them, so it refuses if there is one, or with abort aborts them first and
-// returns their number.
-func (m *Manager) Promote(ctx context.Context, ids []metadata.TopicID, abort bool) (aborted int, _ error) {
-	if err := m.mirroring.take(ctx); err != nil {
-		return 0, err
-	}
-	defer m.mirroring.release()
-	var promoted []metadata.TopicID
-	var partitions []Partition
-	var names []string
-	for _, id := range ids {
-		topic := m.TopicByID(id)
-		if topic.err == nil && !topic.IsMirror() {
-			continue // An earlier try has done it.
-		}
-		for index := range max(topic.PartitionCount, 1) {
-			p, err := topic.Partition(index, NoEpoch)
-			if err != nil {
-				return 0, err
-			}
-			if open := openTransactions(p); len(open) > 0 && !abort {
-				return 0, fmt.Errorf("%w: %s has a transaction that began at offset %d and is still open; "+
-					"let it end at the source and try again, or abort it with --force", kerr.InvalidTxnState, p.Log.Name(), open[0].TxnFirstOffset)
-			}
-			partitions = append(partitions, p)
-		}
-		promoted, names = append(promoted, id), append(names, topic.Name)
-	}
-	for _, p := range partitions {
-		count, err := abortOpen(p, math.MaxInt64, math.MaxInt64)
-		if aborted += count; err == nil {
-			err = p.Leader().Commit(ctx, p.Log.Offsets().End)
-		}
-		if err != nil {
-			return aborted, err
-		}
-		if count > 0 {
-			m.logger.Warn("aborted the transactions that a mirror's source left open", "partition", p.Log.Name(), "count", count)
-		}
-	}
-	err := m.Change(func(image *metadata.Image) (edits []metadata.Edit, _ error) {
-		for _, id := range promoted {
-			topic, _ := image.TopicByID(id)
-			settings := maps.Clone(topic.Settings)
-			delete(settings, extension.MirrorSetting)
-			edits = append(edits, metadata.SetTopicSettings{TopicID: id, Settings: settings})
-		}
-		return edits, nil
-	})
-	if err != nil {
-		return aborted, err
-	}
-	for _, name := range names {
-		m.logger.Info("promoted a mirror", "topic", name)
 	}
 	return aborted, nil
 }

@@ -37,8 +37,8 @@ type local struct {
 	// withheld replicas may have a directory in a log directory that could not be read at the start. They are
 	// not created, since two copies would stop the next start.
 	withheld map[partitionID]bool
-	// aborted counts the transactions that undeleted partitions had left open.
-	aborted int
+	// aborted counts the transactions that undeleted partitions had left open, until AwaitUndelete takes them.
+	aborted map[metadata.TopicID]int
 }
 
 func (m *Manager) withhold(image *metadata.Image) {
@@ -388,9 +388,13 @@ func (p *pass) beginEpoch(topic metadata.Topic, state metadata.Partition, l *log
 	}
 	_, undeletedAt := l.EpochEnd(state.UndeletedEpoch - 1)
 	aborted, err := abortOpen(Partition{Log: l, LeaderEpoch: epoch}, undeletedAt, math.MaxInt64)
-	if p.local.aborted += aborted; aborted == 0 || err != nil {
+	if aborted == 0 || err != nil {
 		return err
 	}
+	if p.local.aborted == nil {
+		p.local.aborted = map[metadata.TopicID]int{}
+	}
+	p.local.aborted[topic.ID] += aborted
 	p.logger.Warn("aborted the transactions that were open when the topic was deleted", "partition", l.Name(), "count", aborted)
 	return l.Store(context.Background())
 }

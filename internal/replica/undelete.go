@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
@@ -56,11 +57,10 @@ func (m *Manager) Undeletable() []metadata.Tombstone {
 }
 
 // Undelete durably brings a deleted topic back, with its id, settings and records. Transactions that were
-// open in it have ended without it, so its leaders abort them. It counts those in the partitions that this
-// broker leads, each once for each of its partitions.
+// open in it have ended without it, so its leaders abort them. It counts those of the leaders that are
+// running, each once for each of its partitions.
 func (m *Manager) Undelete(id metadata.TopicID) (aborted int, _ error) {
 	var topic metadata.Topic
-	aborted = -m.abortedSoFar()
 	err := m.Change(func(image *metadata.Image) ([]metadata.Edit, error) {
 		if _, exists := image.TopicByID(id); exists {
 			return nil, nil // An earlier try has done it.
@@ -87,13 +87,29 @@ func (m *Manager) Undelete(id metadata.TopicID) (aborted int, _ error) {
 	if err := m.awaitPlacement([]metadata.Topic{topic})[id]; err != nil {
 		return 0, fmt.Errorf("the topic is back, but some of its partitions are offline: %w", err)
 	}
-	return aborted + m.abortedSoFar(), nil
+	ctx, cancel := m.patience()
+	defer cancel()
+	request := func(int32) extension.DeletedTopicRequest {
+		return extension.DeletedTopicRequest{ID: extension.TopicID(id)}
+	}
+	for _, answer := range AskEach(ctx, m, m.Running(m.Image()), extension.AwaitUndelete, request, m.AwaitUndelete) {
+		aborted += answer.Value.Aborted // One that has not answered acts on the metadata all the same.
+	}
+	return aborted, nil
 }
 
-func (m *Manager) abortedSoFar() int {
-	_ = m.settling.take(context.Background())
+// AwaitUndelete returns once this broker has acted on an undeletion.
+func (m *Manager) AwaitUndelete(ctx context.Context, request extension.DeletedTopicRequest) (response extension.UndeleteResponse, _ error) {
+	if _, err := m.CatchUp(); err != nil {
+		return response, err
+	}
+	if err := m.settling.take(ctx); err != nil {
+		return response, err
+	}
 	defer m.settling.release()
-	return m.local.aborted
+	response.Aborted = m.local.aborted[metadata.TopicID(request.ID)]
+	delete(m.local.aborted, metadata.TopicID(request.ID))
+	return response, nil
 }
 
 // EndWindow makes a topic's deletion final and frees its space, giving the log the reason.

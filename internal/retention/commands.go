@@ -8,10 +8,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 )
@@ -19,46 +21,75 @@ import (
 // maxListedHolders bounds each list of holders in an answer. Those with the lowest offsets are kept.
 const maxListedHolders = 20
 
-// Plan says what retention would cut now, in one topic or with "" in all that are shown.
-func (m *Manager) Plan(ctx context.Context, name string, shown func(topic string) bool) (response extension.CutResponse, _ error) {
-	names := []string{name}
-	if name == "" {
-		names = nil
-		for topic := range m.replicas.Image().Topics() {
-			if !replica.IsInternal(topic.Name) && shown(topic.Name) {
-				names = append(names, topic.Name)
-			}
-		}
-	} else if _, exists := m.replicas.Image().Topic(name); !exists {
-		return response, noTopic(name)
+// followerWait is how long an order waits for the followers, which is long enough for one that has stopped to
+// be dropped.
+const followerWait = time.Minute
+
+// Lead carries out an order in partitions that this broker leads. Except for a plan, all must be online.
+func (m *Manager) Lead(ctx context.Context, order extension.LeaderCutRequest) (response extension.CutResponse, err error) {
+	if order.Action == extension.ActionPlan {
+		return m.plan(ctx, order.Partitions)
 	}
-	for _, name := range names {
-		topic := m.replicas.Topic(name)
-		for index := range topic.PartitionCount {
-			if err := ctx.Err(); err != nil {
-				return response, err
-			}
-			t, err := targetIn(&topic, index)
-			var proposal log.Proposal
-			if err == nil {
-				proposal, err = t.log.ProposeRetention()
-			}
-			response.Partitions = append(response.Partitions, m.describe(t, m.decideUnless(err, t, proposal, false), err))
+	targets, err := m.targets(order.Partitions)
+	if err != nil {
+		return response, err
+	}
+	switch order.Action {
+	case extension.ActionDetach:
+		response, err = m.cut(ctx, order, targets, func(l *log.Log) (log.Proposal, error) { return proposeDetach(l, order.Cut) })
+	case extension.ActionPurge:
+		response, err = m.cut(ctx, order, targets, (*log.Log).ProposePurge)
+	case extension.ActionAttach:
+		response, err = m.attach(ctx, order, targets)
+	default:
+		err = fmt.Errorf("%w: there is no action %.40q", kerr.InvalidRequest, order.Action)
+	}
+	if response.Refused && order.Rehearsed {
+		response.Refused = false // Other leaders have gone ahead.
+		for i := range response.Partitions {
+			response.Partitions[i].Error = "it was left as it is, since a hold has come in its leader's way"
+		}
+	}
+	if err != nil || response.Refused || order.Cut.DryRun {
+		return response, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, followerWait)
+	defer cancel()
+	for i, t := range targets {
+		if err := t.led.AwaitStart(ctx); errors.Is(err, kerr.NotLeaderForPartition) {
+			response.Partitions[i].Error = "its leader has changed, and the new one may not have done it"
+		} else if err != nil {
+			response.Partitions[i].Error = explain(err)
 		}
 	}
 	return response, nil
 }
 
-func noTopic(name string) error {
-	return fmt.Errorf("%w: there is no topic %q", kerr.UnknownTopicOrPartition, name)
-}
-
-// decideUnless is decide for a proposal that came with an error or without.
-func (m *Manager) decideUnless(err error, t target, proposal log.Proposal, force bool) decision {
-	if err != nil {
-		return decision{}
+func (m *Manager) plan(ctx context.Context, lists []extension.PartitionList) (response extension.CutResponse, _ error) {
+	var targets []target
+	for _, list := range lists {
+		topic := m.replicas.TopicByID(metadata.TopicID(list.TopicID))
+		for _, index := range list.Indexes {
+			if t, err := targetIn(&topic, index); err == nil {
+				targets = append(targets, t)
+			} else if topic.Name != "" {
+				response.Partitions = append(response.Partitions, m.describe(t, decision{}, err))
+			}
+		}
 	}
-	return m.decide(t, proposal, force)
+	groups := m.positionsIn(ctx, targets)
+	for _, t := range targets {
+		if err := ctx.Err(); err != nil {
+			return response, err
+		}
+		var d decision
+		proposal, err := t.log.ProposeRetention()
+		if err == nil {
+			d = m.decide(t, groups, proposal, false)
+		}
+		response.Partitions = append(response.Partitions, m.describe(t, d, err))
+	}
+	return response, nil
 }
 
 func (m *Manager) describe(t target, d decision, err error) extension.PartitionCut {
@@ -77,7 +108,7 @@ func (m *Manager) describe(t target, d decision, err error) extension.PartitionC
 	described.Bytes, described.HeldBytes, described.Blockers = d.Bytes, d.HeldBytes, holders(d.Blockers)
 	passed := d.passed()
 	if d.Approved > d.Offsets.Start {
-		offsets, _ := m.groups.Behind(t.topic, t.index, d.Approved)
+		offsets, _ := d.groups.Behind(t.topic, t.index, d.Approved)
 		for _, name := range slices.Sorted(maps.Keys(offsets)) {
 			if !slices.ContainsFunc(passed, func(hold log.Hold) bool { return hold.Holder == groupPrefix+name }) {
 				passed = append(passed, log.Hold{Holder: groupPrefix + name, Offset: offsets[name]})
@@ -104,72 +135,48 @@ func holders(holds []log.Hold) (listed []extension.Holder) {
 	return listed
 }
 
-// targets returns the partitions that a request names. All must be online.
-func (m *Manager) targets(request extension.CutRequest) (targets []target, _ error) {
-	topic := m.replicas.Topic(request.Topic)
-	switch index := request.Partition; {
-	case topic.PartitionCount == 0:
-		return nil, noTopic(request.Topic)
-	case replica.IsInternal(topic.Name):
-		return nil, fmt.Errorf("%w: %s is the broker's own", kerr.InvalidTopicException, topic.Name)
-	case index != nil && (*index < 0 || *index >= topic.PartitionCount):
-		return nil, fmt.Errorf("%w: topic %q has no partition %d; its last is %d", kerr.UnknownTopicOrPartition, topic.Name, *index, topic.PartitionCount-1)
+// targets first catches up with the metadata, which may have a hold that was set through another broker.
+func (m *Manager) targets(lists []extension.PartitionList) (targets []target, _ error) {
+	if _, err := m.replicas.CatchUp(); err != nil {
+		return nil, err
 	}
-	for index := range topic.PartitionCount {
-		if request.Partition != nil && *request.Partition != index {
-			continue
+	for _, list := range lists {
+		topic := m.replicas.TopicByID(metadata.TopicID(list.TopicID))
+		if replica.IsInternal(topic.Name) {
+			return nil, errInternal(topic.Name)
 		}
-		t, err := targetIn(&topic, index)
-		if err != nil {
-			return nil, err
+		for _, index := range list.Indexes {
+			t, err := targetIn(&topic, index)
+			if err = cmp.Or(err, t.led.CheckHighWatermark()); err != nil {
+				return nil, err
+			}
+			targets = append(targets, t)
 		}
-		targets = append(targets, t)
 	}
 	return targets, nil
 }
 
-// Detach hides the whole segments before an offset, or before the first record that is as late as a time.
-func (m *Manager) Detach(request extension.CutRequest) (extension.CutResponse, error) {
-	if request.BeforeOffset < 0 {
-		return extension.CutResponse{}, fmt.Errorf("%w: the offset %d is negative", kerr.InvalidRequest, request.BeforeOffset)
+// proposeDetach takes the whole segments before an offset, or before the first record that is as late as a time.
+func proposeDetach(l *log.Log, request extension.CutRequest) (log.Proposal, error) {
+	if request.BeforeTime.IsZero() {
+		return l.ProposeDetach(request.BeforeOffset)
 	}
-	return m.cut(request, "detach", func(l *log.Log) (log.Proposal, error) {
-		if request.BeforeTime.IsZero() {
-			return l.ProposeDetach(request.BeforeOffset)
-		}
-		before := l.Offsets().HighWatermark // Taken first, so that no record beyond it goes unsearched.
-		found, err := l.OffsetForTime(max(request.BeforeTime.UnixMilli(), 0), log.ReadUncommitted)
-		if err != nil {
-			return log.Proposal{}, err
-		}
-		if found.Offset >= 0 {
-			before = found.Offset
-		}
-		return l.ProposeDetach(before)
-	})
-}
-
-// Purge removes the detached segments for good.
-func (m *Manager) Purge(request extension.CutRequest) (extension.CutResponse, error) {
-	if err := checkUnbounded(request); err != nil {
-		return extension.CutResponse{}, err
+	before := l.Offsets().HighWatermark // Taken first, so that no record beyond it goes unsearched.
+	found, err := l.OffsetForTime(max(request.BeforeTime.UnixMilli(), 0), log.ReadUncommitted)
+	if err != nil {
+		return log.Proposal{}, err
 	}
-	return m.cut(request, "purge", (*log.Log).ProposePurge)
-}
-
-func checkUnbounded(request extension.CutRequest) error {
-	if request.BeforeOffset != 0 || !request.BeforeTime.IsZero() {
-		return fmt.Errorf("%w: only Detach takes an offset or a time", kerr.InvalidRequest)
+	if found.Offset >= 0 {
+		before = found.Offset
 	}
-	return nil
+	return l.ProposeDetach(before)
 }
 
 // cut plans every partition before it changes any.
-func (m *Manager) cut(request extension.CutRequest, cause string, propose func(*log.Log) (log.Proposal, error)) (response extension.CutResponse, _ error) {
-	targets, err := m.targets(request)
-	if err != nil {
-		return response, err
-	}
+func (m *Manager) cut(
+	ctx context.Context, order extension.LeaderCutRequest, targets []target, propose func(*log.Log) (log.Proposal, error),
+) (response extension.CutResponse, err error) {
+	request, cause := order.Cut, string(order.Action)
 	proposals, pressure := make([]log.Proposal, len(targets)), m.replicas.Pressure()
 	for i, t := range targets {
 		if proposals[i], err = propose(t.log); err != nil {
@@ -180,11 +187,12 @@ func (m *Manager) cut(request extension.CutRequest, cause string, propose func(*
 				"if that is what you want, add --force", kerr.PolicyViolation, dir)
 		}
 	}
+	groups := m.positionsIn(ctx, targets)
 	m.cutting.RLock()
 	defer m.cutting.RUnlock()
 	decisions := make([]decision, len(targets))
 	for i, t := range targets {
-		decisions[i] = m.decide(t, proposals[i], request.Force)
+		decisions[i] = m.decide(t, groups, proposals[i], request.Force)
 		response.Partitions = append(response.Partitions, m.describe(t, decisions[i], nil))
 		response.Refused = response.Refused || len(decisions[i].Blockers) > 0 && !request.Force
 	}
@@ -198,19 +206,19 @@ func (m *Manager) cut(request extension.CutRequest, cause string, propose func(*
 			continue
 		}
 		m.reportHolds(t, d, cause)
-		m.reportGroups(t, d.Offsets.Start, d.Approved, cause)
+		m.reportGroups(t, groups, d.Offsets.Start, d.Approved, cause)
 	}
 	return response, nil
 }
 
-// Attach reads the detached segments, and if they are whole makes them readable again.
-func (m *Manager) Attach(ctx context.Context, request extension.CutRequest) (response extension.CutResponse, _ error) {
-	targets, err := m.targets(request)
-	if err = cmp.Or(checkUnbounded(request), err); err != nil {
-		return response, err
-	}
+// attach reads the detached segments, and if they are whole makes them readable again.
+func (m *Manager) attach(ctx context.Context, order extension.LeaderCutRequest, targets []target) (response extension.CutResponse, _ error) {
+	request := order.Cut
 	for _, t := range targets {
-		err := t.log.CheckDetached(ctx)
+		var err error
+		if !order.Rehearsed {
+			err = t.log.CheckDetached(ctx)
+		}
 		switch damaged := errors.Is(err, log.ErrDamaged); {
 		case damaged && request.Force:
 			m.logger.Warn("attaching records in spite of damage", "partition", t.log.Name(), "error", explain(err))

@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,18 +15,22 @@ const (
 	groupPrefix = "group "
 )
 
-// holds returns a partition's holds, in a fixed order. With allGroups, every group counts as one. cutting
-// is held if a cut is to follow.
-func (m *Manager) holds(t target, allGroups bool) []log.Hold {
+// holds returns a partition's holds, in a fixed order. For a detach every group counts as one, and no
+// replica, since those copy detached records too. cutting is held if a cut is to follow.
+func (m *Manager) holds(t target, groups positions, detach bool) []log.Hold {
 	config := t.log.Config()
 	names := strings.FieldsFunc(config.HoldGroups, func(r rune) bool { return r == ',' })
-	holds := m.groupHolds(t, names, allGroups || slices.Contains(names, everyGroup))
+	holds := groupHolds(t, groups, names, detach || slices.Contains(names, everyGroup))
 	if config.HoldBackup {
 		state, _ := m.replicas.Image().Partition(t.topic.ID, t.index)
 		holds = append(holds, log.Hold{Holder: "the backup", Offset: state.BackedUpTo})
 	}
+	if config.HoldReplicas && !detach {
+		holds = append(holds, replicaHolds(t)...)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.noticeLeases()
 	for _, name := range slices.Sorted(maps.Keys(m.leases)) {
 		from := m.leases[name].from
 		if offset, found := from[t.id()]; found || from == nil {
@@ -35,11 +40,21 @@ func (m *Manager) holds(t target, allGroups bool) []log.Hold {
 	return holds
 }
 
-func (m *Manager) groupHolds(t target, names []string, all bool) (holds []log.Hold) {
+// replicaHolds leaves out the replicas that the high watermark waits for, and those that it is too late for.
+func replicaHolds(t target) (holds []log.Hold) {
+	for _, f := range t.led.Followers() {
+		if !f.InSync && !f.Eligible && f.Reached >= t.log.Offsets().Kept() {
+			holds = append(holds, log.Hold{Holder: fmt.Sprintf("the replica on broker %d", f.Node), Offset: f.Reached})
+		}
+	}
+	return holds
+}
+
+func groupHolds(t target, groups positions, names []string, all bool) (holds []log.Hold) {
 	offsets := map[string]int64{}
 	if all {
 		var err error
-		if offsets, err = m.groups.Positions(t.topic, t.index); err != nil {
+		if offsets, err = groups.Positions(t.topic, t.index); err != nil {
 			holds = append(holds, log.Hold{Holder: "groups that are not loaded", Unknown: true})
 		}
 	}
@@ -47,7 +62,7 @@ func (m *Manager) groupHolds(t target, names []string, all bool) (holds []log.Ho
 		if _, known := offsets[name]; known || name == everyGroup {
 			continue
 		}
-		if offset, err := m.groups.Position(name, t.topic, t.index); err != nil {
+		if offset, err := groups.Position(name, t.topic, t.index); err != nil {
 			holds = append(holds, log.Hold{Holder: groupPrefix + name, Unknown: true})
 		} else {
 			offsets[name] = offset
@@ -62,15 +77,16 @@ func (m *Manager) groupHolds(t target, names []string, all bool) (holds []log.Ho
 // decision is a cut, with the holds that were known when it was approved.
 type decision struct {
 	log.Cut
-	holds []log.Hold
+	holds  []log.Hold
+	groups positions
 }
 
 // decide has the planner judge a proposal. Only a detach waits for groups that hold nothing. With force,
 // the holds are only noted.
-func (m *Manager) decide(t target, proposal log.Proposal, force bool) decision {
-	var d decision
+func (m *Manager) decide(t target, groups positions, proposal log.Proposal, force bool) decision {
+	d := decision{groups: groups}
 	if proposal.Until > proposal.From {
-		d.holds = m.holds(t, proposal.Action == log.Detach)
+		d.holds = m.holds(t, groups, proposal.Action == log.Detach)
 	}
 	if force {
 		d.Cut = proposal.Approve(nil)

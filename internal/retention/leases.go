@@ -1,7 +1,10 @@
 package retention
 
 import (
+	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,57 +22,96 @@ const (
 
 // lease is a reader's hold. It is replaced, and never changed.
 type lease struct {
-	// from is nil for a lease from before the start, until it is renewed.
+	// from is nil for a lease that is known only from the metadata, until it is renewed.
 	from    map[partitionID]int64
 	expires time.Time
 }
 
-// awaitLeases gives each reader that had a lease at the last stop its full time to come back.
+// awaitLeases gives each reader whose lease is known only by name its full time to come back. mu is held, or
+// not needed yet.
 func (m *Manager) awaitLeases() {
 	for name, millis := range m.replicas.Image().Leases() {
-		m.leases[name] = lease{expires: time.Now().Add(time.Duration(millis) * time.Millisecond)}
+		if _, known := m.leases[name]; !known {
+			m.leases[name] = lease{expires: time.Now().Add(time.Duration(millis) * time.Millisecond)}
+		}
 	}
 }
 
+// noticeLeases follows the leases that other brokers have begun or ended, and could not pass on. mu is held.
+func (m *Manager) noticeLeases() {
+	if m.replicas.Cluster() == nil {
+		return
+	}
+	named := m.replicas.Image().Leases()
+	maps.DeleteFunc(m.leases, func(name string, l lease) bool { return l.from == nil && named[name] == 0 })
+	m.awaitLeases()
+}
+
 // Lease sets, renews or drops a lease. Once it returns, retention takes nothing that the lease holds.
-func (m *Manager) Lease(request extension.LeaseRequest) (response extension.LeaseResponse, _ error) {
-	edit := metadata.SetLease{Name: request.Name}
-	if len(request.From) > 0 {
-		if edit.Millis = request.Millis; edit.Millis <= 0 || edit.Millis > maxLeaseTime.Milliseconds() {
-			return response, fmt.Errorf("%w: a lease lasts from 1 to %d ms, not %d", kerr.InvalidRequest, maxLeaseTime.Milliseconds(), edit.Millis)
-		}
-	}
-	if err := edit.Check(); err != nil {
+//
+// In a cluster every broker is given all of it, since any may come to lead. One that misses it has its name from
+// the metadata, and cuts nothing until the next renewal.
+func (m *Manager) Lease(ctx context.Context, request extension.LeaseRequest) (response extension.LeaseResponse, _ error) {
+	if err := m.setLease(request, true); err != nil {
 		return response, err
 	}
-	from, image := map[partitionID]int64{}, m.replicas.Image()
-	for _, position := range request.From {
-		id := partitionID{metadata.TopicID(position.TopicID), position.Partition}
-		if _, exists := image.Partition(id.topic, id.index); exists {
-			from[id] = position.Offset
-		}
-	}
-	if err := m.setLease(edit, from); err != nil {
-		return response, err
-	}
-	// A cut that has not seen the lease ends before this lock is granted.
-	m.cutting.Lock()
-	defer m.cutting.Unlock()
-	for _, position := range request.From {
-		topic := m.replicas.TopicByID(metadata.TopicID(position.TopicID))
-		if partition, err := topic.Partition(position.Partition, replica.NoEpoch); err == nil {
-			if start := partition.Log.Offsets().Start; start > position.Offset {
-				position.Offset = start
-				response.Gone = append(response.Gone, position)
-			}
-		}
+	response.Gone = m.gone(request.From)
+	others := slices.DeleteFunc(m.replicas.Running(m.replicas.Image()), func(node int32) bool { return node == m.replicas.NodeID() })
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
+	defer cancel()
+	for _, answer := range replica.AskEach(ctx, m.replicas, others, extension.ShareLease, func(int32) extension.LeaseRequest { return request }, m.ShareLease) {
+		response.Gone = append(response.Gone, answer.Value.Gone...)
 	}
 	return response, nil
 }
 
-func (m *Manager) setLease(edit metadata.SetLease, from map[partitionID]int64) error {
-	m.leasing.Lock()
-	defer m.leasing.Unlock()
+// ShareLease takes a lease that another broker was given.
+func (m *Manager) ShareLease(_ context.Context, request extension.LeaseRequest) (extension.LeaseResponse, error) {
+	if err := m.setLease(request, false); err != nil {
+		return extension.LeaseResponse{}, err
+	}
+	return extension.LeaseResponse{Gone: m.gone(request.From)}, nil
+}
+
+// gone returns the start of each partition that is led here and starts after its position.
+func (m *Manager) gone(from []extension.Position) (starts []extension.Position) {
+	// A cut that has not seen the lease ends before this lock is granted.
+	m.cutting.Lock()
+	defer m.cutting.Unlock()
+	for _, position := range from {
+		topic := m.replicas.TopicByID(metadata.TopicID(position.TopicID))
+		if partition, err := topic.Partition(position.Partition, replica.NoEpoch); err == nil {
+			if start := partition.Log.Offsets().Start; start > position.Offset {
+				position.Offset = start
+				starts = append(starts, position)
+			}
+		}
+	}
+	return starts
+}
+
+// setLease with record has the metadata say that the lease exists, or no longer does.
+func (m *Manager) setLease(request extension.LeaseRequest, record bool) error {
+	edit := metadata.SetLease{Name: request.Name}
+	if len(request.From) > 0 {
+		if edit.Millis = request.Millis; edit.Millis <= 0 || edit.Millis > maxLeaseTime.Milliseconds() {
+			return fmt.Errorf("%w: a lease lasts from 1 to %d ms, not %d", kerr.InvalidRequest, maxLeaseTime.Milliseconds(), edit.Millis)
+		}
+	}
+	if err := edit.Check(); err != nil {
+		return err
+	}
+	from, image := map[partitionID]int64{}, m.replicas.Image()
+	for _, position := range request.From {
+		id := partitionID{metadata.TopicID(position.TopicID), position.Partition}
+		if _, exists := image.Partition(id.topic, id.index); exists || !record { // The other broker may be ahead.
+			from[id] = position.Offset
+		}
+	}
+	if record {
+		m.leasing <- struct{}{}
+		defer func() { <-m.leasing }()
+	}
 	m.mu.Lock()
 	count, positions := 1, len(from)
 	for name, other := range m.leases {
@@ -89,7 +131,7 @@ func (m *Manager) setLease(edit metadata.SetLease, from map[partitionID]int64) e
 		return fmt.Errorf("%w: there may be %d leases, on %d partitions in all; wait for a backup or a replay to end",
 			kerr.PolicyViolation, metadata.MaxLeases, maxLeasedPositions)
 	}
-	if m.replicas.Image().Leases()[edit.Name] == edit.Millis {
+	if !record || m.replicas.Image().Leases()[edit.Name] == edit.Millis {
 		return nil
 	}
 	// A broker whose disk is full or failing is the one that most needs to be backed up.
@@ -100,10 +142,11 @@ func (m *Manager) setLease(edit metadata.SetLease, from map[partitionID]int64) e
 }
 
 func (m *Manager) expireLeases() {
-	m.leasing.Lock()
-	defer m.leasing.Unlock()
+	m.leasing <- struct{}{}
+	defer func() { <-m.leasing }()
 	var expired []string
 	m.mu.Lock()
+	m.noticeLeases()
 	for name, l := range m.leases {
 		if time.Now().After(l.expires) {
 			expired = append(expired, name)

@@ -1,6 +1,6 @@
 // Package retention knows who still needs a partition's records: groups, the backup, and readers with a
 // lease. Every cut goes through it, so that those positions can approve it and none is passed in silence.
-// The arithmetic is the planner's, in package log.
+// Only a partition's leader cuts, and its followers copy the result. The arithmetic is the planner's, in package log.
 //
 // Errors that have a Kafka code wrap it.
 package retention
@@ -39,14 +39,15 @@ type Manager struct {
 	// failures spaces out the log lines about background work that keeps failing.
 	failures rate.Sometimes
 
-	// leasing serialises the beginning and end of leases, with their commits.
-	leasing sync.Mutex
+	// leasing serialises the beginning and end of leases, with their commits. It is a lock.
+	leasing chan struct{}
 	// cutting is held for reading from when a cut looks at the leases until it is made.
 	cutting sync.RWMutex
 
 	mu     sync.Mutex
 	leases map[string]lease
 	// waiting has the partitions whose retention met an unknown position, and is tried again at each tick.
+	// In a cluster every cut waits there, so that many share one survey.
 	waiting map[logmanager.Partition]struct{}
 	// unreported has the cuts that were made while some groups were not loaded.
 	unreported map[partitionID]*passage
@@ -59,11 +60,12 @@ type partitionID struct {
 	index int32
 }
 
-// target is a partition that is online.
+// target is a partition that is online, and led here.
 type target struct {
 	topic metadata.Topic
 	index int32
 	log   *log.Log
+	led   replica.Partition
 }
 
 func (t target) id() partitionID { return partitionID{t.topic.ID, t.index} }
@@ -74,14 +76,14 @@ func (t target) name() logmanager.Partition {
 
 func targetIn(topic *replica.Topic, index int32) (target, error) {
 	partition, err := topic.Partition(index, replica.NoEpoch)
-	return target{topic: topic.Topic, index: index, log: partition.Log}, err
+	return target{topic: topic.Topic, index: index, log: partition.Log, led: partition}, err
 }
 
 // New returns a manager whose Retain can be given to the log manager. Either argument may be nil.
 func New(logger *slog.Logger, metrics prometheus.Registerer) *Manager {
 	return &Manager{
 		logger: cmp.Or(logger, slog.New(slog.DiscardHandler)), registry: metrics, counters: newCounters(metrics), tasks: task.New(),
-		failures: rate.Sometimes{Interval: time.Minute}, leases: map[string]lease{},
+		failures: rate.Sometimes{Interval: time.Minute}, leasing: make(chan struct{}, 1), leases: map[string]lease{},
 		waiting: map[logmanager.Partition]struct{}{}, unreported: map[partitionID]*passage{}, held: map[partitionID]int64{},
 	}
 }
@@ -97,7 +99,7 @@ func (m *Manager) Start(replicas *replica.Manager, groups *group.Coordinator) {
 	m.tasks.Repeat(task.Job{Name: "holds", Interval: tickInterval, Run: func(ctx context.Context) {
 		m.expireLeases()
 		m.retainWaiting(ctx)
-		m.reportLate()
+		m.reportLate(ctx)
 		m.forgetDeleted()
 	}})
 	m.tasks.Repeat(task.Job{Name: "windows", Interval: tickInterval, Run: m.endWindows})

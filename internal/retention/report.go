@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -18,12 +19,12 @@ type passage struct {
 
 // reportGroups names each group that a cut has taken unread records from. Groups that are not loaded are
 // named when they are.
-func (m *Manager) reportGroups(t target, from, until int64, cause string) {
+func (m *Manager) reportGroups(t target, groups positions, from, until int64, cause string) {
 	if until <= from {
 		return
 	}
 	p := &passage{from: from, until: until, cause: cause, told: map[string]int64{}}
-	if m.tell(t, p) {
+	if m.tell(t, groups, p) {
 		return
 	}
 	m.postpone(t.id(), p)
@@ -43,8 +44,8 @@ func (m *Manager) postpone(id partitionID, p *passage) {
 }
 
 // tell reports whether every group was looked at.
-func (m *Manager) tell(t target, p *passage) (complete bool) {
-	offsets, complete := m.groups.Behind(t.topic, t.index, p.until)
+func (m *Manager) tell(t target, groups positions, p *passage) (complete bool) {
+	offsets, complete := groups.Behind(t.topic, t.index, p.until)
 	for _, name := range slices.Sorted(maps.Keys(offsets)) {
 		records := p.until - max(offsets[name], p.from, p.told[name])
 		if records <= 0 {
@@ -58,14 +59,21 @@ func (m *Manager) tell(t target, p *passage) (complete bool) {
 	return complete
 }
 
-func (m *Manager) reportLate() {
+func (m *Manager) reportLate(ctx context.Context) {
 	m.mu.Lock()
 	late := m.unreported
 	m.unreported = map[partitionID]*passage{}
 	m.mu.Unlock()
-	for id, p := range late {
-		if topic, exists := m.replicas.Image().TopicByID(id.topic); exists && !m.tell(target{topic: topic, index: id.index}, p) {
-			m.postpone(id, p)
+	var targets []target
+	for id := range late {
+		if topic, exists := m.replicas.Image().TopicByID(id.topic); exists {
+			targets = append(targets, target{topic: topic, index: id.index})
+		}
+	}
+	groups := m.positionsIn(ctx, targets)
+	for _, t := range targets {
+		if p := late[t.id()]; !m.tell(t, groups, p) {
+			m.postpone(t.id(), p)
 		}
 	}
 }
@@ -88,7 +96,7 @@ func isGroup(hold log.Hold) bool {
 	return strings.HasPrefix(hold.Holder, groupPrefix) && hold.Offset > 0
 }
 
-// forgetDeleted drops the metrics of topics that are gone.
+// forgetDeleted drops the metrics of topics that are gone, and of partitions that other brokers have come to lead.
 func (m *Manager) forgetDeleted() {
 	image := m.replicas.Image()
 	m.counters.keepTopics(func(name string) bool {
@@ -98,7 +106,7 @@ func (m *Manager) forgetDeleted() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.held, func(id partitionID, _ int64) bool {
-		_, exists := image.TopicByID(id.topic)
-		return !exists
+		state, exists := image.Partition(id.topic, id.index)
+		return !exists || state.Leader != m.replicas.NodeID()
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 )
@@ -23,16 +23,29 @@ func (m *Manager) Retain(name logmanager.Partition, l *log.Log) error {
 	if topic.ID != l.TopicID() {
 		return nil // It is on its way in or out.
 	}
-	return m.retain(target{topic: topic.Topic, index: name.Index, log: l})
+	if m.replicas.Cluster() == nil {
+		return m.retain(target{topic: topic.Topic, index: name.Index, log: l}, m.groups)
+	}
+	t, err := targetIn(&topic, name.Index)
+	if err != nil {
+		return nil //nolint:nilerr // Its leader cuts it.
+	}
+	proposal, err := t.log.ProposeRetention()
+	if proposal.Until > proposal.From {
+		m.setWaiting(name, true)
+	} else {
+		m.noteHeld(t, decision{})
+	}
+	return err
 }
 
-func (m *Manager) retain(t target) error {
+func (m *Manager) retain(t target, groups positions) error {
 	proposal, err := t.log.ProposeRetention()
 	if err != nil {
 		return err
 	}
 	m.cutting.RLock()
-	d := m.decide(t, proposal, false)
+	d := m.decide(t, groups, proposal, false)
 	err = t.log.Apply(d.Cut)
 	m.cutting.RUnlock()
 	if err != nil {
@@ -45,7 +58,7 @@ func (m *Manager) retain(t target) error {
 			"holder", hold.Holder, "records", d.Approved-max(hold.Offset, d.From), "start_offset", d.Approved)
 		m.counters.countYield(t.topic.Name)
 	}
-	m.reportGroups(t, proposal.Offsets.Start, d.Approved, "retention")
+	m.reportGroups(t, groups, proposal.Offsets.Start, d.Approved, "retention")
 	return t.log.Sweep()
 }
 
@@ -64,10 +77,20 @@ func (m *Manager) retainWaiting(ctx context.Context) {
 	names := slices.Collect(maps.Keys(m.waiting))
 	clear(m.waiting)
 	m.mu.Unlock()
-	for _, name := range names {
-		topic := m.replicas.Topic(name.Topic)
-		if t, err := targetIn(&topic, name.Index); err == nil && ctx.Err() == nil {
-			if err := m.retain(t); !errors.Is(err, log.ErrClosed) {
+	for some := range slices.Chunk(names, extension.MaxPositionPartitions) { // So that no survey grows old.
+		var targets []target
+		for _, name := range some {
+			topic := m.replicas.Topic(name.Topic)
+			if t, err := targetIn(&topic, name.Index); err == nil {
+				targets = append(targets, t)
+			}
+		}
+		groups := m.positionsIn(ctx, targets)
+		for _, t := range targets {
+			if ctx.Err() != nil {
+				return
+			}
+			if err := m.retain(t, groups); !errors.Is(err, log.ErrClosed) && !errors.Is(err, kerr.NotLeaderForPartition) {
 				m.reportFailure("retention", err)
 			}
 		}
@@ -87,22 +110,6 @@ func (m *Manager) noteHeld(t target, d decision) {
 	}
 }
 
-// DeleteRecords is a client's explicit order, so as in Kafka no hold stops it. It returns the start offset.
-func (m *Manager) DeleteRecords(topic *replica.Topic, index int32, offset int64) (int64, error) {
-	t, err := targetIn(topic, index)
-	if err != nil {
-		return 0, err
-	}
-	before := t.log.Offsets().Start
-	start, err := t.log.DeleteRecords(offset)
-	if err == nil && start > before {
-		const cause = "DeleteRecords"
-		m.reportHolds(t, decision{Cut: log.Cut{Proposal: log.Proposal{From: before}, Approved: start}, holds: m.holds(t, false)}, cause)
-		m.reportGroups(t, before, start, cause)
-	}
-	return start, err
-}
-
 // endWindows ends the undelete windows that are over. On a disk that is short of room it then gives up
 // what is kept only in case it is wanted back: deleted topics, and last detached records that nobody holds.
 func (m *Manager) endWindows(ctx context.Context) {
@@ -118,14 +125,15 @@ func (m *Manager) endWindows(ctx context.Context) {
 	}
 	for stored := range m.replicas.Image().Topics() {
 		topic, purged := m.replicas.TopicByID(stored.ID), false
+		var pressed []target
 		for index := range topic.PartitionCount {
-			t, err := targetIn(&topic, index)
-			if err != nil || t.log.Offsets().Detached == 0 || ctx.Err() != nil {
-				continue
+			if t, err := targetIn(&topic, index); err == nil && t.log.Offsets().Detached > 0 && pressure.On(t.name(), topic.ID) != "" {
+				pressed = append(pressed, t)
 			}
-			if dir := pressure.On(t.name(), topic.ID); dir != "" {
-				purged = m.purgeEarly(t, dir) || purged
-			}
+		}
+		groups := m.positionsIn(ctx, pressed)
+		for _, t := range pressed {
+			purged = ctx.Err() == nil && m.purgeEarly(t, groups, pressure.On(t.name(), topic.ID)) || purged
 		}
 		if purged {
 			return // The sweep frees its space before the next topic's turn.
@@ -133,7 +141,7 @@ func (m *Manager) endWindows(ctx context.Context) {
 	}
 }
 
-func (m *Manager) purgeEarly(t target, dir string) bool {
+func (m *Manager) purgeEarly(t target, groups positions, dir string) bool {
 	proposal, err := t.log.ProposePurge()
 	if err != nil {
 		m.reportFailure("windows", err)
@@ -141,7 +149,7 @@ func (m *Manager) purgeEarly(t target, dir string) bool {
 	}
 	m.cutting.RLock()
 	defer m.cutting.RUnlock()
-	d := m.decide(t, proposal, false)
+	d := m.decide(t, groups, proposal, false)
 	if d.Approved == d.From {
 		return false
 	}
