@@ -315,4 +315,23 @@ var ownGuards = []guard{
 	ownGuard(extension.Replicate, all(clusterAction), func(*stage) extension.ReplicateRequest {
 		return extension.ReplicateRequest{Node: 2}
 	}).ending(kerr.InconsistentClusterID),
+	ownGuard(extension.GroupPositions, all(clusterAction), func(s *stage) extension.GroupPositionsRequest {
+		return extension.GroupPositionsRequest{Topics: []extension.PartitionList{{TopicID: s.orders.id, Indexes: []int32{0}}}}
+	}),
+	ownGuard(extension.ShareLease, all(clusterAction), func(s *stage) extension.LeaseRequest {
+		return extension.LeaseRequest{Name: "reader", Millis: 60_000, From: []extension.Position{{TopicID: s.orders.id}}}
+	}),
+	ownGuard(extension.LeaderCut, all(clusterAction), func(s *stage) extension.LeaderCutRequest {
+		return extension.LeaderCutRequest{Action: extension.ActionPurge, Partitions: []extension.PartitionList{{TopicID: s.orders.id, Indexes: []int32{0}}}}
+	}),
+	ownGuard(extension.AwaitUndelete, all(clusterAction), deletedTopic),
+	ownGuard(extension.EndMirrored, all(clusterAction), func(s *stage) extension.EndMirroredRequest {
+		return extension.EndMirroredRequest{Partitions: []extension.PartitionList{{TopicID: s.mirror.id, Indexes: []int32{0}}}}
+	}),
+	ownGuard(extension.ShareCut, all(clusterAction), func(*stage) extension.ShareCutRequest {
+		return extension.ShareCutRequest{Step: extension.CutRelease}
+	}).ending(kerr.ConcurrentTransactions),
+	ownGuard(extension.BackupLocate, all(clusterAction), func(s *stage) extension.BackupLocateRequest {
+		return extension.BackupLocateRequest{TopicID: s.orders.id}
+	}).ending(kerr.OffsetNotAvailable),
 }
