@@ -106,7 +106,10 @@ func TestAGroupOnAnotherBrokerHoldsAndIsNamed(t *testing.T) {
 	leader := c.awaitInSync("t", 3).Leader
 	c.commitAt("first", "t", 0, 6)
 	coordinator := others(leader)[0]
-	group := c.keyAt(replica.OffsetsTopic, coordinator)
+	group := "g"
+	for i := 0; c.coordinatorOf(replica.OffsetsTopic, group) != coordinator; i++ {
+		group = fmt.Sprint("g", i)
+	}
 	c.commitAt(group, "t", 0, 2)
 	c.setOnTopic("t", "retention.hold.groups", group)
 	c.setOnTopic("t", "retention.ms", "1")

@@ -158,6 +158,9 @@ func (p *plan) read(metadataDir string, dryRun bool) (err error) {
 	if p.log, err = readMetadataLog(p.fs, metadataDir); err != nil {
 		return fmt.Errorf("cannot read Kafka's metadata log, so nothing was changed: %w", err)
 	}
+	if err := p.checkAlone(metadataDir); err != nil {
+		return err
+	}
 	if p.previous, err = readStore(p.fs, p.dirs, dryRun); err != nil {
 		return err
 	}

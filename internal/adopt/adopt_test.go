@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/adopt"
+	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -117,8 +118,26 @@ func TestRefusals(t *testing.T) {
 		"belongs to cluster":                func(s *site) { s.write("/two/meta.properties", "version=1\nnode.id=1\ncluster.id=other\n") },
 		"no KRaft Kafka has run":            func(s *site) { s.settings["log.dirs"] = "/two,/one" },
 		"quorum-state is damaged":           func(s *site) { s.write(s.log+"/quorum-state", "{}") },
-		"has no log":                        func(s *site) { s.check(s.disk.Remove(s.log + segment)) },
-		"--without settings,partitions":     func(s *site) { s.settings["log.dirs"] = "/one" },
+		"whose controller is node 7":        func(s *site) { s.write(s.log+"/quorum-state", `{"leaderId":7,"leaderEpoch":1}`) },
+		"with 2 controllers": func(s *site) {
+			s.write(s.log+"/quorum-state", `{"leaderId":1,"leaderEpoch":1,"currentVoters":[{"voterId":1},{"voterId":2}]}`)
+		},
+		"with 3 controllers": func(s *site) { // A dynamic quorum is only in the log.
+			data := s.files(s.log)[s.log+segment]
+			var next int64
+			for b := range batch.Whole([]byte(data)) {
+				next = b.LastOffset() + 1
+			}
+			builder := batch.NewBuilder(batch.Fields{BaseOffset: next, ProducerID: -1})
+			builder.Add(0, []byte{0, 0, 0, 6}, []byte{0, 0, 4, 0, 0, 0})
+			voters, err := builder.Build()
+			s.check(err)
+			voters[22] |= 0x20       // It is a control batch.
+			voters.SetProducerID(-1) // This renews the checksum.
+			s.write(s.log+segment, data+string(voters))
+		},
+		"has no log":                    func(s *site) { s.check(s.disk.Remove(s.log + segment)) },
+		"--without settings,partitions": func(s *site) { s.settings["log.dirs"] = "/one" },
 		"is in use": func(s *site) {
 			_, err := s.disk.Lock("/two/.lock")
 			s.check(err)

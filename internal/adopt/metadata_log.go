@@ -53,6 +53,8 @@ type metadataLog struct {
 	// lastSegment is a path, and tornBytes what follows the last whole batch there.
 	lastSegment string
 	tornBytes   int64
+	// voters is the size of the quorum as the last control record to tell gave it, or 0.
+	voters int
 }
 
 // readMetadataLog replays the newest snapshot and the records after it. It never writes.
@@ -105,6 +107,7 @@ func (l *metadataLog) readSnapshot(path string) error {
 			if err != nil {
 				return fmt.Errorf("record %d: %w", record.Offset, err)
 			}
+			l.noteVoters(b, record.Key, record.Value)
 			whole = b.IsControl() && string(record.Key) == snapshotFooterKey
 		}
 		return nil
@@ -131,6 +134,7 @@ func (l *metadataLog) readSegment(base int64, isLast bool) (err error) {
 			if err != nil {
 				return fmt.Errorf("record %d: %w", record.Offset, err)
 			}
+			l.noteVoters(b, record.Key, record.Value)
 		}
 		l.nextOffset = max(l.nextOffset, b.LastOffset()+1)
 		return nil

@@ -207,6 +207,13 @@ func describeWindow(tombstone metadata.Tombstone) string {
 	return "its topic has been deleted, and can be undeleted until " + time.UnixMilli(tombstone.Window.UntilMs).Format(time.RFC3339)
 }
 
+// isElsewhere reports whether the directory is that of a cluster's node which is no replica of a partition.
+func (d *logDir) isElsewhere(state metadata.Partition) bool {
+	return slices.ContainsFunc(d.image.Members(), func(member metadata.Member) bool {
+		return member.ID == d.image.Consensus().MemberID && !state.IsPlacedOn(member.Node)
+	})
+}
+
 // missingPartitions finds the partitions that the directory had, of topics that still exist.
 func (d *logDir) missingPartitions() (missing findings) {
 	present := make(map[string]bool, len(d.entries))
@@ -221,7 +228,12 @@ func (d *logDir) missingPartitions() (missing findings) {
 	for topic := range d.image.Topics() {
 		for index := range topic.PartitionCount {
 			id := checkpoint.Partition{Topic: topic.Name, Index: index}
-			if end, listed := d.offsets[checkpoint.RecoveryPointFile][id]; listed && !present[id.String()] {
+			end, listed := d.offsets[checkpoint.RecoveryPointFile][id]
+			switch state, _ := d.image.Partition(topic.ID, index); {
+			case !listed || present[id.String()] || d.isElsewhere(state):
+			case state.IsReplicated():
+				missing.add(d.file(id.String()), NotNeeded, "the partition is gone; unless it is in another log directory, the broker will copy it from another replica")
+			default:
 				missing.add(d.file(id.String()), remedy, fmt.Sprintf("the partition is gone; unless it is in another log directory, "+
 					"restore it, or create it empty and run repair to go on from offset %d", end))
 			}

@@ -48,7 +48,11 @@ type SetCredential struct {
 // credentialSecrets matches the fields of a SetCredential, as JSON, from which a password could be guessed.
 var credentialSecrets = regexp.MustCompile(`"(salt|stored_key|server_key)":"[A-Za-z0-9+/=]*"`)
 
+// raftEntryData matches the Data of a LogEntry, which has edits that have not been applied yet, in base64.
+var raftEntryData = regexp.MustCompile(`(\{"term":\d+,(?:"type":\d+,)?"data":)"[A-Za-z0-9+/=]*"`)
+
 func hideCredentials(payload []byte) []byte {
+	payload = raftEntryData.ReplaceAll(payload, []byte(`$1"(hidden)"`))
 	return credentialSecrets.ReplaceAll(payload, []byte(`"$1":"(hidden)"`))
 }
 

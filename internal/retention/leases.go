@@ -30,6 +30,9 @@ type lease struct {
 // awaitLeases gives each reader whose lease is known only by name its full time to come back. mu is held, or
 // not needed yet.
 func (m *Manager) awaitLeases() {
+	if cluster := m.replicas.Cluster(); cluster != nil && len(cluster.Endpoints) == 0 {
+		return // A node that is only a controller hears of no renewal, and must not let leases run out.
+	}
 	for name, millis := range m.replicas.Image().Leases() {
 		if _, known := m.leases[name]; !known {
 			m.leases[name] = lease{expires: time.Now().Add(time.Duration(millis) * time.Millisecond)}
@@ -131,7 +134,8 @@ func (m *Manager) setLease(request extension.LeaseRequest, record bool) error {
 		return fmt.Errorf("%w: there may be %d leases, on %d partitions in all; wait for a backup or a replay to end",
 			kerr.PolicyViolation, metadata.MaxLeases, maxLeasedPositions)
 	}
-	if !record || m.replicas.Image().Leases()[edit.Name] == edit.Millis {
+	// This broker's image may not have a lease yet that another has only just begun.
+	if dropped := renewal && edit.Millis == 0; !record || !dropped && m.replicas.Image().Leases()[edit.Name] == edit.Millis {
 		return nil
 	}
 	// A broker whose disk is full or failing is the one that most needs to be backed up.
