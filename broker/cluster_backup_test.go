@@ -26,7 +26,6 @@ import (
 	"github.com/cordwood/cordwood/internal/relay"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
-	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 )
 
@@ -50,8 +49,12 @@ func (c *testCluster) backUp(store backup.Store, reporter backup.Reporter) backu
 
 func restoreOnto(t *testing.T, disk *crashfs.FS, store backup.Store, generation int64) fixture {
 	t.Helper()
-	_, err := backup.Restore(bounded(t), backup.RestoreOptions{Store: store, Dir: "/data", FS: disk, Generation: generation, Reporter: noNotes(t)})
-	must(t, err)
+	var notes []string
+	reporter := backup.Reporter{Progress: func(int64, int64) {}, Note: func(note string) { notes = append(notes, note) }}
+	_, err := backup.Restore(bounded(t), backup.RestoreOptions{Store: store, Dir: "/data", FS: disk, Generation: generation, Reporter: reporter})
+	if must(t, err); len(notes) != 1 || !strings.Contains(notes[0], "min.insync.replicas is left out") {
+		t.Errorf("the restore's notes are %q", notes)
+	}
 	return start(t, Options{FS: disk, DataDir: "/data", Listen: freePort, Settings: map[string]string{"node.id": "2", "log.journal.bytes": "1048576"}})
 }
 
@@ -281,7 +284,6 @@ func TestTheToolsOnANodesDirectory(t *testing.T) {
 	c.nodes[1].disk = crashfs.New(9) // It is sent all the metadata at once.
 	c.start(1)
 	c.awaitValues("t", []string{"a"}, 1)
-	c.eachReplica("t", 0, func(_ int32, l *log.Log) { must(t, l.Sync()) })
 	c.stop(1)
 	c.stop(2)
 	c.cut(3)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
@@ -130,10 +131,35 @@ func (o *RestoreOptions) plan(ctx context.Context) (*restorePlan, error) {
 			o.planTopic(plan, earlier[name], later[name], after != nil)
 		}
 	}
+	o.fitLoneBroker(&plan.seed)
 	if _, err := metadata.NewImage().Apply(plan.seed); err != nil {
 		return nil, fmt.Errorf("the backup's topics and settings cannot be restored: %w", err)
 	}
 	return plan, nil
+}
+
+// fitLoneBroker takes out the one setting of a cluster that a lone broker does not start with.
+func (o *RestoreOptions) fitLoneBroker(seed *metadata.Seed) {
+	const key, maxNamed = "min.insync.replicas", 20
+	var had []string
+	fit := func(owner string, settings map[string]string) {
+		if value, set := settings[key]; set && value != "1" {
+			had = append(had, fmt.Sprintf("%s (%s)", owner, value))
+			delete(settings, key)
+		}
+	}
+	for _, broker := range seed.Brokers {
+		fit("the cluster's default", broker.Settings)
+	}
+	for _, topic := range seed.Topics {
+		fit(topic.Name, topic.Settings)
+	}
+	if len(had) > maxNamed {
+		had = append(had[:maxNamed], fmt.Sprintf("and %d more", len(had)-maxNamed))
+	}
+	if len(had) > 0 {
+		o.Note(fmt.Sprintf("%s is left out, since each partition is restored with one replica; once it has more, set it again for %s", key, strings.Join(had, ", ")))
+	}
 }
 
 func (p *restorePlan) addSettings(cut *extension.Cut) {
