@@ -64,7 +64,8 @@ func (p *pass) findJoint(ctx context.Context, partition *partitionCopy, earlier 
 		return nil, ctx.Err()
 	}
 	var last batch.Batch
-	for last = range batch.Whole(f.data) { //nolint:revive // Only the last is wanted.
+	for b := range batch.Whole(f.data) {
+		last = b
 	}
 	i := slices.IndexFunc(partition.segments, func(s *segmentCopy) bool { return last != nil && last.BaseOffset() < s.limit })
 	if i >= 0 {

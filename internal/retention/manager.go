@@ -1,6 +1,7 @@
 // Package retention knows who still needs a partition's records: groups, the backup, and readers with a
 // lease. Every cut goes through it, so that those positions can approve it and none is passed in silence.
-// Only a partition's leader cuts, and its followers copy the result. The arithmetic is the planner's, in package log.
+// Only a partition's leader cuts, and its followers copy the result. The arithmetic is the planner's, in
+// package log.
 //
 // Errors that have a Kafka code wrap it.
 package retention
