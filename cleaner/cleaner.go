@@ -149,5 +149,5 @@ func (c *Cleaner) report(l *log.Log, o outcome, took time.Duration) {
 	}
 	c.options.Logger.Info("compacted a log", "partition", l.Name(), "first_dirty_offset", l.FirstDirtyOffset(),
 		"keys", o.keys, "map_filled", o.mapFilled, "bytes_before", o.bytesBefore, "bytes_after", o.bytesAfter,
-		"took", took.Round(time.Millisecond))
+		"kept_for_replicas", o.held, "took", took.Round(time.Millisecond))
 }

@@ -35,7 +35,11 @@ type filter struct {
 	deleteRetentionMs int64
 	levels            batch.Levels
 	nowMs             int64
+	// Tombstones and spent markers from these offsets on stay, for the sake of other replicas.
+	tombstonesFrom, markersFrom int64
 
+	// held says that one has.
+	held          bool
 	removed       removals
 	lastHorizonMs int64
 	verdicts      []bool // Whether each record of the current batch stays.
@@ -44,7 +48,7 @@ type filter struct {
 func newFilter(newest *offsetMap, endOffset int64, config log.Config, producers []log.Producer) *filter {
 	f := &filter{
 		newest: newest, endOffset: endOffset, producers: make(map[int64]log.Producer, len(producers)),
-		deleteRetentionMs: config.DeleteRetention.Milliseconds(), lastHorizonMs: noHorizon,
+		deleteRetentionMs: config.DeleteRetention.Milliseconds(), lastHorizonMs: noHorizon, tombstonesFrom: math.MaxInt64, markersFrom: math.MaxInt64,
 		levels: batch.Levels{Gzip: config.GzipLevel, LZ4: config.LZ4Level, Zstd: config.ZstdLevel},
 	}
 	for _, p := range producers {
@@ -76,7 +80,7 @@ func (f *filter) applyToControl(b batch.Batch, m membership) (batch.Batch, error
 	if _, isMarker := b.Marker(); !isMarker || m.endsBatches {
 		return b, nil
 	}
-	if f.pastHorizon(b) {
+	if f.pastHorizon(b) && !f.holds(b, f.markersFrom) {
 		f.removed[spentMarker]++
 		return f.remains(b), nil
 	}
@@ -100,7 +104,7 @@ func (f *filter) applyToData(b batch.Batch) (batch.Batch, error) {
 			f.removed[keyless]++
 		case f.newest.newest(record.Key) > record.Offset:
 			f.removed[superseded]++
-		case record.Value == nil && pastHorizon:
+		case record.Value == nil && pastHorizon && !f.holds(b, f.tombstonesFrom):
 			f.removed[expiredTombstone]++
 		default:
 			keep = true
@@ -126,7 +130,7 @@ func (f *filter) rebuild(b batch.Batch, keepsAll, expires bool) (batch.Batch, er
 	if setHorizon {
 		horizonMs = f.nowMs + f.deleteRetentionMs
 	}
-	if expires {
+	if expires && !f.pastHorizon(b) {
 		f.lastHorizonMs = max(f.lastHorizonMs, horizonMs)
 	}
 	if keepsAll && !setHorizon && b.Magic() == batch.CurrentMagic {
@@ -137,6 +141,19 @@ func (f *filter) rebuild(b batch.Batch, keepsAll, expires bool) (batch.Batch, er
 		Keep:             func(batch.Record) bool { next++; return f.verdicts[next-1] },
 		SetDeleteHorizon: setHorizon, DeleteHorizonMs: horizonMs, Levels: f.levels,
 	})
+}
+
+func (f *filter) holds(b batch.Batch, from int64) bool {
+	f.held = f.held || b.LastOffset() >= from
+	return b.LastOffset() >= from
+}
+
+// spareReplicas keeps what another replica may still need, given how far all of them have been cleaned. A marker
+// is spent once its transaction's records have been superseded, which may be by any that this log has cleaned.
+func (f *filter) spareReplicas(cleanedElsewhere, firstDirty int64) {
+	if f.tombstonesFrom, f.markersFrom = cleanedElsewhere, cleanedElsewhere; cleanedElsewhere < firstDirty {
+		f.markersFrom = 0
+	}
 }
 
 func (f *filter) pastHorizon(b batch.Batch) bool {

@@ -29,6 +29,9 @@ type outcome struct {
 	bytesBefore, bytesAfter int64
 	// lastHorizon is when all the tombstones and spent markers that were kept may go, or zero if none was.
 	lastHorizon time.Time
+	// held says that some were kept beyond their horizon, since other replicas were cleaned only to cleanedElsewhere.
+	held             bool
+	cleanedElsewhere int64
 }
 
 func newRound(c *Cleaner, l *log.Log, rewrite *log.Rewrite) *round {
@@ -62,6 +65,8 @@ func (r *round) run() (outcome, error) {
 	}
 	// Oldest first: a tombstone or a marker must outlast, through any crash, the records that it cancels.
 	f, txns := newFilter(newest, endOffset, r.config, r.log.Producers()), newTransactions(r.log)
+	r.cleanedElsewhere = r.log.CleanedElsewhere()
+	f.spareReplicas(r.cleanedElsewhere, r.firstDirty)
 	for _, g := range groups {
 		if err := r.cleanGroup(g, f, txns); err != nil {
 			return outcome{}, err
@@ -70,7 +75,7 @@ func (r *round) run() (outcome, error) {
 	if r.advanced = endOffset > r.firstDirty; r.advanced {
 		r.rewrite.SetFirstDirtyOffset(endOffset)
 	}
-	if f.lastHorizonMs != noHorizon {
+	if r.held = f.held; f.lastHorizonMs != noHorizon {
 		r.lastHorizon = time.UnixMilli(f.lastHorizonMs)
 	}
 	return r.outcome, nil

@@ -63,12 +63,12 @@ type scheduler struct {
 
 // tracked is what the scheduler remembers about a compacted log.
 type tracked struct {
-	log         *log.Log
-	need        need
-	running     bool
-	lastHorizon time.Time
-	failures    int
-	retryAt     time.Time
+	log      *log.Log
+	need     need
+	running  bool
+	last     outcome
+	failures int
+	retryAt  time.Time
 }
 
 type result struct {
@@ -107,7 +107,7 @@ func (s *scheduler) finish(r result) {
 		return
 	}
 	s.forgetFailures(t)
-	t.lastHorizon = r.outcome.lastHorizon
+	t.last = r.outcome
 	s.surveyDue = s.surveyDue || r.outcome.advanced
 	s.source.Cleaned(t.log)
 }
@@ -200,8 +200,9 @@ func (s *scheduler) examine(t *tracked, now time.Time) (due bool, err error) {
 		return false, err
 	}
 	// Waiting for the last horizon, not the first, gives an extra round only to a log that has gone quiet.
-	expired := !t.lastHorizon.IsZero() && !now.Before(t.lastHorizon)
-	return t.need.callsForRound(p.config) || expired || t.failures > 0, nil
+	expired := !t.last.lastHorizon.IsZero() && !now.Before(t.last.lastHorizon)
+	released := t.last.held && t.log.CleanedElsewhere() > t.last.cleanedElsewhere
+	return t.need.callsForRound(p.config) || expired || released || t.failures > 0, nil
 }
 
 // rollIfOverdue makes the maximum lag hold for a log that gets no appends, and so never rolls by itself.

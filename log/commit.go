@@ -147,11 +147,16 @@ func (l *Log) raiseHighWatermark() {
 	if !l.highWatermark.before(target) {
 		return
 	}
-	l.highWatermark, l.lastStable = target, target.offset
-	if unstable, ok := l.producers.FirstUnstableOffset(target.offset); ok {
-		l.lastStable = min(unstable, target.offset)
-	}
+	l.highWatermark = target
+	l.findLastStable()
 	l.wake()
+}
+
+func (l *Log) findLastStable() {
+	l.lastStable = l.highWatermark.offset
+	if unstable, ok := l.producers.FirstUnstableOffset(l.lastStable); ok {
+		l.lastStable = min(unstable, l.lastStable)
+	}
 }
 
 func (l *Log) wakeWaiters() {

@@ -120,7 +120,7 @@ func (l *Log) CheckDetached(ctx context.Context) error {
 		}
 		return fmt.Errorf("%w: %s", ErrDamaged, err.Error())
 	}
-	for _, loss := range l.Losses() {
+	for _, loss := range append(l.Losses(), l.Holes()...) {
 		if max(loss.FirstOffset, offsets.Kept()) < min(loss.NextOffset, offsets.Start) {
 			return fmt.Errorf("%w: %s has lost offsets %d to %d", ErrDamaged, l.name, loss.FirstOffset, loss.NextOffset-1)
 		}

@@ -1,6 +1,7 @@
 package log
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/cordwood/cordwood/index"
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/segment"
 )
@@ -89,7 +91,7 @@ type Cursor struct {
 }
 
 // Copy appends whole batches to dst for a follower, from the one that holds an offset: at most maxBytes,
-// or one batch. They may be detached, or not yet committed.
+// or one batch. They may be detached, or not yet committed. It never passes over damage.
 func (l *Log) Copy(dst []byte, cursor *Cursor, from, maxBytes int64) ([]byte, error) {
 	_, err := reading(l, func(v view) (Fetched, error) {
 		size := v.end.position - cursor.at.position
@@ -103,7 +105,11 @@ func (l *Log) Copy(dst []byte, cursor *Cursor, from, maxBytes int64) ([]byte, er
 		}
 		v.Start = v.Kept()
 		fetched, err := v.find(from, ReadOptions{MaxBytes: maxBytes, AtLeastOneBatch: true, Isolation: ReadAll})
-		if err == nil {
+		if err == nil && fetched.Batches.Len() == 0 && from < v.End {
+			// Kafka's cleaner can leave a gap at the end, and a follower that stopped before it would never be in sync.
+			dst = append(dst, batch.Empty(from, from+min(v.End-from, index.MaxRelativeOffset)-1, v.epochs.at(from))...)
+			return fetched, nil
+		} else if err == nil {
 			dst, err = v.appendChecked(dst, from, fetched.Batches)
 		}
 		if err == nil && !fetched.More {
@@ -114,21 +120,45 @@ func (l *Log) Copy(dst []byte, cursor *Cursor, from, maxBytes int64) ([]byte, er
 	return dst, err
 }
 
-// appendChecked releases the batches. Their checksums are checked here, where the damage can be repaired:
-// a follower could only refuse them for ever.
+// appendChecked releases the batches. They are checked here, where the damage can be repaired: a follower
+// could only refuse them for ever, or take a wrong offset or epoch, which the checksum does not cover.
 func (v *view) appendChecked(dst []byte, from int64, batches segment.Slice) ([]byte, error) {
 	defer batches.Release()
 	grown, err := batches.AppendTo(dst)
 	if err != nil {
 		return dst, err
 	}
-	end := len(dst)
+	end, lastFrom, endsAfterGap := len(dst), from, false
 	for b := range batch.Whole(grown[end:]) {
-		if !b.ChecksumOK() {
-			v.segments.holding(from).MarkSuspect()
-			return dst, fmt.Errorf("%w: the batch at offset %d is damaged", kerr.CorruptMessage, from)
+		if !b.ChecksumOK() || end > len(dst) && b.BaseOffset() < from {
+			return dst, cmp.Or(v.findDamage(lastFrom, from+1), ErrHole)
 		}
+		if epoch := v.epochs.at(b.BaseOffset()); epoch >= 0 && b.Magic() == batch.CurrentMagic {
+			b.SetLeaderEpoch(epoch)
+		}
+		lastFrom, endsAfterGap = from, b.BaseOffset() > from
 		from, end = b.LastOffset()+1, end+len(b)
 	}
+	if endsAfterGap { // Only the next batch can show whether the gap is real.
+		if err := v.findDamage(lastFrom, from); err != nil {
+			return dst, err
+		}
+	}
 	return grown[:end], nil
+}
+
+// findDamage scans from one offset to the first batch at or after another, which makes a damaged segment suspect.
+func (v *view) findDamage(from, until int64) error {
+	for s := range v.segments.from(from) {
+		for piece, err := range s.Pieces(from, v.segments.limit(s)) {
+			if err != nil {
+				return err
+			} else if piece.Batch == nil {
+				return ErrHole
+			} else if until <= batch.Batch(piece.Batch).BaseOffset() {
+				return nil
+			}
+		}
+	}
+	return nil
 }

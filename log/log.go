@@ -80,7 +80,9 @@ type Log struct {
 	onSuspect func()
 	config    atomic.Pointer[Config]
 	// hasSuspects may be set without cause, but is never clear while a segment is suspect.
+	// Repair clears it early, and counts itself in repairing first.
 	hasSuspects atomic.Bool
+	repairing   atomic.Int32
 
 	// turn is held by whoever replaces or removes segments.
 	turn turn
@@ -172,7 +174,10 @@ type state struct {
 	advanced                 chan struct{}
 	watchers, appendWatchers []Watcher
 	doomed                   []doomed
-	losses                   []layout.Damaged
+	// losses is never changed in place.
+	losses           []layout.Damaged
+	restored         map[string]int64
+	cleanedElsewhere int64
 }
 
 // Open opens the log in dir, creating it if need be, and recovers it. All that it then holds is durable.

@@ -37,11 +37,8 @@ func (r *Rewrite) mend(s *segment.Segment, endsFull bool) error {
 	if err != nil {
 		return err
 	}
-	m := &mender{Rewrite: r, source: s, epochs: v.epochs, nextOffset: s.BaseOffset()}
-	if m.replayer, err = l.replayerAt(v.segments, s.BaseOffset()); err != nil {
-		return err
-	}
-	if _, err := r.Create(s.BaseOffset()); err != nil {
+	m, err := r.newMender(s)
+	if err != nil {
 		return err
 	}
 	limit := v.segments.limit(s)
@@ -57,6 +54,19 @@ func (r *Rewrite) mend(s *segment.Segment, endsFull bool) error {
 		}
 	}
 	return r.replace([]*segment.Segment{s}, r.drafts, file.ModTime)
+}
+
+func (r *Rewrite) newMender(s *segment.Segment) (*mender, error) {
+	v, err := r.log.view()
+	if err != nil {
+		return nil, err
+	}
+	m := &mender{Rewrite: r, source: s, epochs: v.epochs, nextOffset: s.BaseOffset()}
+	if m.replayer, err = r.log.replayerAt(v.segments, s.BaseOffset()); err != nil {
+		return nil, err
+	}
+	_, err = r.Create(s.BaseOffset())
+	return m, err
 }
 
 func (m *mender) copyPieces(limit int64) error {
@@ -116,6 +126,10 @@ func (m *mender) fillGap(limit int64) error {
 		return err
 	}
 	m.log.reportLoss(m.source, m.damage, lost)
+	return m.fillUntil(limit)
+}
+
+func (m *mender) fillUntil(limit int64) error {
 	for m.nextOffset < limit {
 		last := m.nextOffset + min(limit-m.nextOffset, index.MaxRelativeOffset) - 1
 		if err := m.write(batch.Empty(m.nextOffset, last, m.epochs.at(m.nextOffset))); err != nil {
@@ -148,22 +162,30 @@ func (m *mender) setAside(limit int64) (layout.Damaged, error) {
 	return lost, file.Sync()
 }
 
-// reportLoss says nothing of a loss that it knows from an attempt that failed later on.
-func (l *Log) reportLoss(s *segment.Segment, damage segment.Piece, lost layout.Damaged) {
+// addLoss reports whether it is new.
+func (l *Log) addLoss(lost layout.Damaged) bool {
 	l.stateMu.Lock()
+	defer l.stateMu.Unlock()
 	known := slices.Contains(l.losses, lost)
 	if !known {
-		l.losses = append(l.losses, lost)
+		l.losses = append(slices.Clip(l.losses), lost)
 	}
-	l.stateMu.Unlock()
-	if known {
+	return !known
+}
+
+// reportLoss says nothing of a loss that it knows from an attempt that failed later on.
+func (l *Log) reportLoss(s *segment.Segment, damage segment.Piece, lost layout.Damaged) {
+	if !l.addLoss(lost) {
 		return
 	}
 	logger := l.logger.With("partition", l.name, "file", l.dir.Path(segment.FileName(s.BaseOffset(), segment.LogExtension)),
 		"position", damage.Position, "bytes", damage.Length, "reason", damage.Reason, "kept_in", l.dir.Path(lost.Name()))
-	if lost.NextOffset == lost.FirstOffset {
+	switch {
+	case lost.NextOffset == lost.FirstOffset:
 		logger.Warn("set aside bytes that are no batch; no records were lost")
-	} else {
+	case l.config.Load().Replicated:
+		logger.Warn("records are damaged, and will be taken from another replica", "first_offset", lost.FirstOffset, "last_offset", lost.NextOffset-1)
+	default:
 		logger.Error("records are lost to damage", "first_offset", lost.FirstOffset, "last_offset", lost.NextOffset-1)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/index"
+	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/segment"
 )
 
@@ -55,15 +56,24 @@ type view struct {
 	highWatermark, end mark
 	pinnedBase         int64
 	era                uint64
+	losses             []layout.Damaged
+	mayHaveSuspects    bool
+	// replica is the log if it has Config.Replicated, and so must not pass over damage.
+	replica *Log
 }
 
 func (l *Log) view() (view, error) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
-	return view{
+	v := view{
 		Offsets: l.offsets(), segments: l.segments, epochs: l.epochs,
 		highWatermark: l.highWatermark, end: l.end, pinnedBase: l.pinnedBase, era: l.era,
-	}, l.usable()
+		losses: l.losses, mayHaveSuspects: l.hasSuspects.Load() || l.repairing.Load() > 0,
+	}
+	if l.config.Load().Replicated {
+		v.replica = l
+	}
+	return v, l.usable()
 }
 
 // bound returns where reads end.
@@ -78,7 +88,7 @@ func (v *view) bound(isolation Isolation) mark {
 }
 
 // reading runs read on a view, and on a newer one if it meets a segment that has been closed since.
-func reading[T int64 | Fetched | TimestampOffset | Proposal](l *Log, read func(view) (T, error)) (result T, err error) {
+func reading[T int64 | Fetched | TimestampOffset | Proposal | Offer](l *Log, read func(view) (T, error)) (result T, err error) {
 	l.truncation.RLock()
 	defer l.truncation.RUnlock()
 	for range maxReadAttempts {
@@ -112,7 +122,10 @@ func (v *view) find(offset int64, options ReadOptions) (Fetched, error) {
 	if offset < v.Start || offset > v.End {
 		return fetched, fmt.Errorf("%w: offset %d is not between %d and %d", kerr.OffsetOutOfRange, offset, v.Start, v.End)
 	}
-	bound := v.bound(options.Isolation)
+	bound, err := v.beforeHoles(offset, options.Isolation)
+	if err != nil {
+		return fetched, err
+	}
 	for from := offset; from < bound.offset && fetched.Batches.Len() == 0 && !fetched.More; {
 		s := v.segments.active
 		r := segment.Range{From: offset, Until: bound.offset, MaxBytes: options.MaxBytes, AtLeastOneBatch: options.AtLeastOneBatch}
@@ -124,11 +137,21 @@ func (v *view) find(offset int64, options ReadOptions) (Fetched, error) {
 			s = v.segments.holding(from)
 			from = v.segments.limit(s)
 		}
-		var err error
-		if fetched.Batches, fetched.More, err = s.Read(r); err != nil {
-			return fetched, err
+		if fetched.Batches, fetched.More, err = s.Read(r); err == nil && v.replica != nil {
+			if err = v.checkWhole(s, fetched.Batches.Len() == 0 && !fetched.More); err != nil {
+				fetched.Batches.Release()
+			}
+		}
+		if err != nil {
+			return Fetched{Offsets: v.Offsets}, err
 		}
 		fetched.More = fetched.More || fetched.Batches.Len() > 0 && from < bound.offset
+	}
+	if bound.offset < v.bound(options.Isolation).offset {
+		if fetched.Batches.Len() == 0 && !fetched.More {
+			return fetched, ErrHole
+		}
+		fetched.More = true
 	}
 	return fetched, nil
 }

@@ -193,5 +193,5 @@ func (l *loader) finish() error {
 		l.replicated = max(l.options.HighWatermark, l.start, l.detachedUntil, l.firstDirty)
 	}
 	l.restartAt(l.end)
-	return nil
+	return l.clipLosses() // A crash may have interrupted a truncation.
 }

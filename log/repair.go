@@ -21,16 +21,20 @@ type Loss struct {
 }
 
 // Losses lists what Repair has found. A loss is listed for as long as its file is there when the log is opened.
+// With Config.Replicated it is one of the Holes first.
 func (l *Log) Losses() []Loss {
-	l.stateMu.Lock()
-	defer l.stateMu.Unlock()
+	v, _ := l.view()
 	var losses []Loss
-	for _, d := range l.losses {
-		if d.NextOffset > d.FirstOffset {
-			losses = append(losses, Loss{FirstOffset: d.FirstOffset, NextOffset: d.NextOffset, Path: l.dir.Path(d.Name())})
+	for _, d := range v.losses {
+		if d.NextOffset > d.FirstOffset && (d.Final || v.replica == nil) {
+			losses = append(losses, l.lossOf(d))
 		}
 	}
 	return losses
+}
+
+func (l *Log) lossOf(d layout.Damaged) Loss {
+	return Loss{FirstOffset: d.FirstOffset, NextOffset: d.NextOffset, Path: l.dir.Path(d.Name())}
 }
 
 func (l *Log) noteSuspect() {
@@ -107,7 +111,11 @@ func (l *Log) verifyEnd(s *segment.Segment, limit int64) error {
 // Repair puts the suspect segments right. Wrong indexes are rebuilt. Damaged bytes move to a
 // cordwood-damaged file, and batches without records take their offsets, which lets consumers pass.
 // Until then, reads of a suspect segment check every batch. It costs nothing if there is none.
+//
+// With Config.Replicated, reads of a suspect segment fail, and the offsets become Holes.
 func (l *Log) Repair(ctx context.Context) error {
+	l.repairing.Add(1)
+	defer l.repairing.Add(-1)
 	if !l.hasSuspects.Swap(false) {
 		return nil
 	}

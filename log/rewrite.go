@@ -30,7 +30,10 @@ func (l *Log) BeginRewrite(ctx context.Context) (*Rewrite, error) {
 		return nil, err
 	}
 	// What a suspect segment lacks has to be reported before a rewrite makes it look intended.
-	if i := slices.IndexFunc(r.segments, (*segment.Segment).Suspect); i >= 0 {
+	v, _ := l.view()
+	hole, hasHole := v.holeFrom(0)
+	isDamaged := func(s *segment.Segment) bool { return s.Suspect() || hasHole && v.segments.limit(s) > hole.FirstOffset }
+	if i := slices.IndexFunc(r.segments, isDamaged); i >= 0 {
 		r.segments, r.endOffset = r.segments[:i], r.segments[i].BaseOffset()
 	}
 	return r, nil

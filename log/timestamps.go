@@ -20,20 +20,30 @@ var noRecord = TimestampOffset{Offset: -1, Timestamp: -1, LeaderEpoch: noEpoch}
 // OffsetForTime finds the first readable record whose timestamp, in milliseconds, is at least the given one.
 func (l *Log) OffsetForTime(timestamp int64, isolation Isolation) (TimestampOffset, error) {
 	return reading(l, func(v view) (TimestampOffset, error) {
-		for s := range v.segments.from(v.Start) {
-			info, err := s.Info()
-			if err != nil {
-				return noRecord, err
-			}
-			if info.MaxTimestamp < timestamp {
-				continue
-			}
-			if found, err := firstAtOrAfter(s, timestamp, v.Start, v.bound(isolation).offset); err != nil || found != noRecord {
-				return found, err
-			}
+		found, err := v.offsetForTime(timestamp, isolation)
+		// The first may be among those that are missing.
+		hole, hasHole := v.holeFrom(v.Start)
+		if hasHole && (found == noRecord || found.Offset > hole.FirstOffset) || v.replica != nil && v.hasSuspectFrom(v.Start) {
+			return noRecord, ErrHole
 		}
-		return noRecord, nil
+		return found, err
 	})
+}
+
+func (v *view) offsetForTime(timestamp int64, isolation Isolation) (TimestampOffset, error) {
+	for s := range v.segments.from(v.Start) {
+		info, err := s.Info()
+		if err != nil {
+			return noRecord, err
+		}
+		if info.MaxTimestamp < timestamp {
+			continue
+		}
+		if found, err := firstAtOrAfter(s, timestamp, v.Start, v.bound(isolation).offset); err != nil || found != noRecord {
+			return found, err
+		}
+	}
+	return noRecord, nil
 }
 
 // OffsetOfMaxTimestamp finds the readable record with the largest timestamp, and of several the first.

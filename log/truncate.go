@@ -17,22 +17,21 @@ func (l *Log) TruncateTo(offset int64) error {
 	if offset < 0 {
 		return fmt.Errorf("cannot truncate %s to the negative offset %d", l.name, offset)
 	}
+	// Asked before the turn is seized too, or a caller that keeps trying would keep Repair from finishing.
+	if _, err := reading(l, func(v view) (int64, error) { return 0, l.checkTruncation(&v, offset) }); err != nil {
+		return err
+	}
 	l.turn.seize()
 	defer l.turn.release()
 	defer l.lockAll()()
-	if err := l.usable(); err != nil || offset >= l.end.offset {
+	v, err := l.view()
+	if err != nil || offset >= l.end.offset {
 		return err
 	}
-	last := l.segments.holding(offset)
-	if offset >= l.start {
-		if _, err := last.Info(); err != nil {
-			return err
-		}
-		if last.Suspect() {
-			return fmt.Errorf("%s must be repaired before it is truncated to %d", l.name, offset)
-		}
+	if err := l.checkTruncation(&v, offset); err != nil {
+		return err
 	}
-	oldEnd := l.end.offset
+	last, oldEnd := l.segments.holding(offset), l.end.offset
 	// Half a truncation cannot be undone here, but recovery can finish it.
 	if err := l.truncate(offset, last); err != nil {
 		return l.volume.Fence(fmt.Errorf("truncate %s: %w", l.name, err))
@@ -42,6 +41,19 @@ func (l *Log) TruncateTo(offset int64) error {
 	}
 	l.logger.Info("truncated the log", "partition", l.name, "from", oldEnd, "to", l.end.offset)
 	return nil
+}
+
+// checkTruncation looks for damage at the cut, which in the middle of a truncation would fence the volume.
+func (l *Log) checkTruncation(v *view, offset int64) error {
+	if offset < v.Kept() || offset >= v.End {
+		return nil
+	}
+	s := v.segments.holding(offset)
+	found, _, err := s.Read(segment.Range{From: offset, Until: v.End})
+	if found.Release(); err == nil && s.Suspect() {
+		err = fmt.Errorf("%s must be repaired before it is truncated to %d", l.name, offset)
+	}
+	return err
 }
 
 func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
@@ -81,7 +93,7 @@ func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
 			return err
 		}
 	}
-	return errors.Join(l.markDetached(l.detachedUntil), l.markSynced(l.end), l.dir.Sync())
+	return errors.Join(l.clipLosses(), l.markDetached(l.detachedUntil), l.markSynced(l.end), l.dir.Sync())
 }
 
 // endAt brings all else in line with a truncated last segment.
@@ -105,7 +117,7 @@ func (l *Log) endAt(last *segment.Segment) error {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	l.start, l.firstDirty = min(l.start, end.offset), min(l.firstDirty, end.base)
-	l.detachedUntil = min(l.detachedUntil, end.offset)
+	l.detachedUntil, l.cleanedElsewhere = min(l.detachedUntil, end.offset), 0
 	l.epochs, l.producers = l.epochs.before(end.offset), replayer.state
 	l.era++
 	l.restartAt(end)

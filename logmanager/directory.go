@@ -6,6 +6,7 @@ import (
 	"io"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cordwood/cordwood/checkpoint"
@@ -27,6 +28,8 @@ type directory struct {
 	// journal is set by Load, under the manager's mu, unless the directory is offline by then.
 	journal *journal.Journal
 	offsets offsetFiles
+	// doubtful says that layout.DoubtfulFile is there.
+	doubtful atomic.Bool
 	// recovering says that layout.RecoveringFile is there. After Load, it belongs to the checkpoint.
 	recovering bool
 	// scrub belongs to the scrub job.
@@ -65,7 +68,7 @@ func (d *directory) file(name string) string { return filepath.Join(d.path, name
 func (d *directory) logOptions(topicID [16]byte, config log.Config) log.Options {
 	m := d.manager
 	return log.Options{
-		Config: config, TopicID: topicID, Logger: m.options.Logger, Now: m.options.Now, OnSuspect: m.repairDue.Raise,
+		Config: config, TopicID: topicID, Logger: m.options.Logger, Now: m.options.Now, OnSuspect: m.noteDamage,
 		Volume: d.volume, Journal: d.journal,
 	}
 }

@@ -57,7 +57,7 @@ func (m *Manager) startJobs() {
 	m.tasks.Repeat(task.Job{Name: moveJob, Delay: task.Never, Interval: task.Never, Signal: m.moveDue, Run: m.runMoves})
 	m.tasks.Repeat(task.Job{
 		Name: repairJob, Delay: repairRetryInterval, Interval: repairRetryInterval, Signal: m.repairDue,
-		Run: m.eachLog(repairJob, 1, func(ctx context.Context, p partition) error { return p.log.Repair(ctx) }),
+		Run: m.eachLog(repairJob, 1, m.repair),
 	})
 	for _, d := range m.dirs {
 		if !o.DisableScrub {
@@ -73,6 +73,22 @@ func (m *Manager) startJobs() {
 		})
 		m.tasks.Repeat(task.Job{Name: cleanerJob, Interval: task.Never, Run: func(ctx context.Context) { c.Run(ctx, cleanerSource{m}) }})
 	}
+}
+
+func (m *Manager) noteDamage() {
+	m.changes.Add(1)
+	m.repairDue.Raise()
+}
+
+func (m *Manager) repair(ctx context.Context, p partition) error {
+	wasDamaged := p.log.Damaged()
+	err := p.log.Repair(ctx)
+	if isCanceled(err) && ctx.Err() == nil { // It has given way to a truncation.
+		m.repairDue.Raise()
+	} else if err == nil && wasDamaged {
+		m.changes.Add(1)
+	}
+	return err
 }
 
 // eachLog returns a job that does something to every online log. A failure of one does not stop it.

@@ -103,6 +103,11 @@ func (s *survey) load(ctx context.Context) error {
 		m.metrics.journalProblems.Inc()
 		m.options.Logger.Error("damage in the journal or its snapshot; any records that it cost are reported by partition", "error", problem)
 	}
+	if len(s.past.Problems) > 0 {
+		if err := d.markDoubtful(); err != nil {
+			return err
+		}
+	}
 	kept, err := s.prepare(recovering)
 	if err != nil {
 		return err

@@ -129,7 +129,7 @@ func (m *Manager) directory(path string) *directory {
 }
 
 // Changes counts the times that Log has come to answer differently by itself: after a move, or because a
-// directory has failed.
+// directory has failed. It also rises when a log is found damaged, and when it has been repaired.
 func (m *Manager) Changes() uint64 { return m.changes.Load() }
 
 // ClusterID returns the id that the directories share. The first start makes it up, unless

@@ -1,11 +1,14 @@
 package logmanager
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/cordwood/cordwood/log"
 )
 
 // maxLossSeries bounds the ranges of lost offsets that one partition shows. Its total counts them all.
@@ -128,6 +131,20 @@ func (s *scrape) addDirectory(d *directory) {
 	s.add("cordwood_checkpoint_seconds_total", "The time that checkpoints have taken.", time.Duration(j.Stats.CheckpointNanoseconds.Load()).Seconds())
 }
 
+func (s *scrape) addRepairs(l *log.Log) {
+	var missing int64
+	for _, hole := range l.Holes() {
+		missing += hole.NextOffset - hole.FirstOffset
+	}
+	if missing > 0 {
+		s.add("cordwood_partition_damaged_offsets", "Offsets that wait to be restored from another replica.", float64(missing))
+	}
+	for source, records := range l.Restored() {
+		bySource := scrape{out: s.out, descs: s.descs, labels: append(slices.Clip(s.labels), "source"), values: append(slices.Clip(s.values), source)}
+		bySource.add("cordwood_partition_restored_records_total", "Damaged records that were restored, by the broker that had them.", float64(records))
+	}
+}
+
 func (s *scrape) addPartition(p partition) {
 	s.labels, s.values = []string{"topic", "partition"}, []string{p.id.Topic, strconv.Itoa(int(p.id.Index))}
 	offsets := p.log.Offsets()
@@ -138,6 +155,8 @@ func (s *scrape) addPartition(p partition) {
 	if size, err := p.log.Size(); err == nil {
 		s.add("cordwood_partition_size_bytes", "The bytes of batches in the partition's segments.", float64(size))
 	}
+
+	s.addRepairs(p.log)
 
 	var ranges [][2]int64
 	var lost int64

@@ -116,6 +116,8 @@ func (s *survey) add(entry vfs.Entry) {
 		s.marked = true
 	case entry.Name == layout.RecoveringFile:
 		s.interrupted = true
+	case entry.Name == layout.DoubtfulFile:
+		s.dir.doubtful.Store(true)
 	case !entry.IsDir || layout.IsForeignDir(entry.Name):
 	case !isPartition:
 		s.dir.manager.options.Logger.Warn("ignoring a directory that is not a partition's", "dir", s.dir.path, "name", entry.Name)

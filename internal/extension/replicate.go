@@ -34,9 +34,11 @@ type ReplicaPosition struct {
 	// LastEpoch is that of the record before End, or -1.
 	LastEpoch        int32
 	Kept, Start, End int64
+	// Damaged says that it lacks some records before End.
+	Damaged bool
 }
 
-const replicaPositionBytes = 16 + 3*4 + 3*8
+const replicaPositionBytes = 16 + 3*4 + 3*8 + 1
 
 // AppendBinary implements encoding.BinaryAppender.
 func (r *ReplicateRequest) AppendBinary(dst []byte) ([]byte, error) {
@@ -44,7 +46,7 @@ func (r *ReplicateRequest) AppendBinary(dst []byte) ([]byte, error) {
 	dst = kbin.AppendInt32(kbin.AppendInt64(kbin.AppendInt64(dst, r.Session), r.Sequence), r.MaxWaitMillis)
 	for _, p := range r.Positions {
 		dst = kbin.AppendInt32(kbin.AppendInt32(p.appendID(dst), p.LeaderEpoch), p.LastEpoch)
-		dst = kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(dst, p.Kept), p.Start), p.End)
+		dst = kbin.AppendBool(kbin.AppendInt64(kbin.AppendInt64(kbin.AppendInt64(dst, p.Kept), p.Start), p.End), p.Damaged)
 	}
 	return dst, nil
 }
@@ -62,7 +64,7 @@ func (r *ReplicateRequest) UnmarshalBinary(data []byte) error {
 	for i := range r.Positions {
 		r.Positions[i] = ReplicaPosition{
 			PartitionID: PartitionID{Topic: in.Uuid(), Index: in.Int32()}, LeaderEpoch: in.Int32(), LastEpoch: in.Int32(),
-			Kept: in.Int64(), Start: in.Int64(), End: in.Int64(),
+			Kept: in.Int64(), Start: in.Int64(), End: in.Int64(), Damaged: in.Bool(),
 		}
 	}
 	return nil

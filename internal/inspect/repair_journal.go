@@ -138,6 +138,9 @@ func (r *repairer) salvage(d *logDir) error {
 	if err := vfs.ReplaceFile(r.keeper, d.file(checkpoint.RecoveryPointFile), checkpoint.EncodeOffsets(points)); err != nil {
 		return err
 	}
+	if err := vfs.ReplaceFile(r.keeper, d.file(layout.DoubtfulFile), nil); err != nil {
+		return err
+	}
 	return journal.Remove(r.keeper, d.path)
 }
 

@@ -54,7 +54,8 @@ var (
 	kindsByName = map[string]kind{
 		checkpoint.LeaderEpochFile: epochsFile, checkpoint.PartitionMetadataFile: topicIDFile,
 		checkpoint.MetaPropertiesFile: metaFile, checkpoint.CleanShutdownFile: cleanShutdownFile, layout.ScrubFile: scrubFile,
-		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, layout.RestoringFile: flagFile, volume.ReserveFile: flagFile, anyJournalFile: journalFile,
+		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, layout.DoubtfulFile: flagFile,
+		layout.RestoringFile: flagFile, volume.ReserveFile: flagFile, anyJournalFile: journalFile,
 	}
 	kindsByExtension = map[string]kind{
 		segment.LogExtension: logFile, segment.OffsetIndexExtension: offsetIndexFile, segment.TimeIndexExtension: timeIndexFile,

@@ -22,6 +22,8 @@ const (
 	// RecoveringFile is there from a recovery until the first checkpoint. If the next one finds it, the page cache may hold
 	// changes that nothing else gives away.
 	RecoveringFile = "cordwood-recovering"
+	// DoubtfulFile is there from when a journal is found damaged until the cluster knows that its logs may end short.
+	DoubtfulFile = "cordwood-doubtful"
 	// RestoringFile is there while a restore fills the directory, and keeps a broker from starting on it.
 	RestoringFile = "cordwood-restoring"
 	// UnclaimedPrefix starts the name of a file of journaled batches whose partition was not found.

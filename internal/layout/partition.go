@@ -22,6 +22,7 @@ const (
 	incarnationPrefix = "cordwood-incarnation-"
 	suspectPrefix     = "cordwood-suspect-"
 	damagedPrefix     = "cordwood-damaged-"
+	lostPrefix        = "cordwood-lost-"
 )
 
 // StartMarker returns the name of the marker that holds a log's start offset.
@@ -77,14 +78,22 @@ type Damaged struct {
 	FirstOffset, NextOffset int64
 	// Checksum is the CRC-32C of the bytes. It keeps later damage at the same offsets from replacing them.
 	Checksum int64
+	// Final says that the other replicas have been asked, and none had the records.
+	Final bool
 }
 
 // Name returns the file's name.
-func (d Damaged) Name() string { return join(damagedPrefix, d.FirstOffset, d.NextOffset, d.Checksum) }
+func (d Damaged) Name() string {
+	if d.Final {
+		return join(lostPrefix, d.FirstOffset, d.NextOffset, d.Checksum)
+	}
+	return join(damagedPrefix, d.FirstOffset, d.NextOffset, d.Checksum)
+}
 
 // ParseDamaged is the inverse of Damaged.Name.
 func ParseDamaged(name string) (d Damaged, ok bool) {
-	ok = split(name, damagedPrefix, &d.FirstOffset, &d.NextOffset, &d.Checksum)
+	d.Final = split(name, lostPrefix, &d.FirstOffset, &d.NextOffset, &d.Checksum)
+	ok = d.Final || split(name, damagedPrefix, &d.FirstOffset, &d.NextOffset, &d.Checksum)
 	return d, ok
 }
 

@@ -164,6 +164,9 @@ func (f *feed) set(n *node, position extension.ReplicaPosition) *feedEntry {
 	}
 	if end.Epoch < position.LastEpoch || end.Offset < position.End {
 		e.news.DivergedEpoch, e.news.DivergedEnd = end.Epoch, end.Offset
+		if s.log.Damaged() { // What the follower would remove may be what this log needs.
+			e.news.ErrorCode = kerr.ReplicaNotAvailable.Code
+		}
 	}
 	return e
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -24,6 +25,8 @@ type following struct {
 	// appended, and no later position is reported.
 	turn    lock
 	stopped bool
+	// toldDamaged is the last position's Damaged, and true while one is being taken.
+	toldDamaged atomic.Bool
 
 	// The rest belongs to the fetcher's goroutine.
 	reported extension.ReplicaPosition
@@ -70,9 +73,12 @@ func (f *following) position(ctx context.Context) (_ extension.ReplicaPosition, 
 		return extension.ReplicaPosition{}, false, nil
 	}
 	err = f.log.Store(ctx)
-	offsets := f.log.Offsets()
+	f.toldDamaged.Store(true)
+	offsets, damaged := f.log.Offsets(), f.log.Damaged()
+	f.toldDamaged.Store(damaged)
 	return extension.ReplicaPosition{
 		PartitionID: f.id, LeaderEpoch: f.epoch, LastEpoch: f.log.EpochAt(offsets.End - 1), Kept: offsets.Kept(), Start: offsets.Start, End: offsets.End,
+		Damaged: damaged,
 	}, true, err
 }
 
@@ -126,6 +132,9 @@ func (f *following) truncate(news *extension.ReplicaNews) error {
 	if highWatermark := f.log.Offsets().HighWatermark; offset < highWatermark {
 		f.fetcher.node.m.logger.Error("the leader lacks records that were committed, as after an unclean election; they are removed here too",
 			"partition", f.log.Name(), "first_offset", offset, "last_offset", highWatermark-1)
+		if f.log.Config().Compact { // They may have taken the place of older ones, which the leader still has.
+			offset = 0
+		}
 	}
 	return f.log.TruncateTo(offset)
 }

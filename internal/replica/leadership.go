@@ -222,7 +222,8 @@ func (s *leadership) judge(image *metadata.Image, now time.Time) *metadata.ISRCh
 			inSync++
 		case slices.Contains(s.state.ISR, f.node):
 			change.Lagging, waitedFor = append(change.Lagging, f.node), append(waitedFor, f.node)
-		case keepsUp && end >= max(highWatermark, s.epochStart) && f.hasStart(own) && broker.Epoch == f.brokerEpoch && image.CanServe(s.state, f.node):
+		case keepsUp && !f.position.Damaged && end >= max(highWatermark, s.epochStart) && f.hasStart(own) &&
+			broker.Epoch == f.brokerEpoch && image.CanServe(s.state, f.node):
 			if change.Joining == nil {
 				change.Joining = map[int32]int64{}
 			}

@@ -117,7 +117,9 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	if err := m.logs.Load(ctx, m.catalog(image, configs)); err != nil {
 		return nil, err
 	}
-	m.withhold(image)
+	if m.withhold(image); m.node == nil {
+		m.logs.ForgetDoubts() // There is no other replica to prefer.
+	}
 	// The other partitions can be served without those that fail, which are tried again later.
 	if err := m.settle(ctx); err != nil {
 		m.logger.Warn("cannot record which partitions this broker has; some may be offline for now", "error", err)

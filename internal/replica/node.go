@@ -17,6 +17,7 @@ import (
 	"github.com/cordwood/cordwood/internal/quorum"
 	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/log"
+	"github.com/cordwood/cordwood/logmanager"
 )
 
 const (
@@ -46,7 +47,8 @@ type node struct {
 	epoch   atomic.Int64
 	leaving atomic.Bool
 	// faults are those that the last pass found. They are guarded by settling.
-	faults metadata.Faults
+	faults  metadata.Faults
+	repairs repairs
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -67,7 +69,7 @@ type node struct {
 
 func newNode(m *Manager, cluster Cluster) *node {
 	n := &node{
-		Cluster: cluster, m: m, proposalDue: task.NewSignal(),
+		Cluster: cluster, m: m, proposalDue: task.NewSignal(), repairs: repairs{due: task.NewSignal(), damaged: map[partitionID]*log.Log{}},
 		leaderships: map[partitionID]*leadership{}, followings: map[partitionID]*following{}, fetchers: map[int32]*fetcher{}, feeds: map[int32]*feed{},
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
@@ -146,6 +148,8 @@ func (n *node) start(ctx context.Context) error {
 	}
 	n.running.Go(n.watch)
 	n.running.Go(n.watchFollowers)
+	n.running.Go(n.watchDamage)
+	n.running.Go(n.watchCleaners)
 	return nil
 }
 
@@ -170,7 +174,8 @@ func (n *node) register(ctx context.Context, starting bool) error {
 			if !state.IsReplicated() || !state.IsComplete(m.nodeID) {
 				continue
 			}
-			if p, err := m.open(topic, state); err == nil && (otherDisks || crashed && p.Log.Config().Durability != log.DurabilityDisk) {
+			mayEndShort := otherDisks || m.logs.Doubtful(logmanager.Partition{Topic: topic.Name, Index: state.Index})
+			if p, err := m.open(topic, state); err == nil && (mayEndShort || crashed && p.Log.Config().Durability != log.DurabilityDisk) {
 				edit.Faults.Doubtful.Add(topic.ID, state.Index)
 			}
 		}
@@ -179,6 +184,7 @@ func (n *node) register(ctx context.Context, starting bool) error {
 	if err != nil {
 		return err
 	}
+	m.logs.ForgetDoubts()
 	registered, _ := image.Broker(m.nodeID)
 	n.epoch.Store(registered.Epoch)
 	m.local.image = nil

@@ -307,13 +307,18 @@ func (p *pass) serve(topic metadata.Topic, config log.Config) {
 			continue
 		}
 		if !state.IsPlacedOn(p.nodeID) {
-			placement.Indexes = append(placement.Indexes, state.Index)
 			p.node.resign(idOf(topic.ID, state.Index))
+			if err := p.emptyIfStale(state, l); err != nil {
+				p.fail(topic, err)
+			} else {
+				placement.Indexes = append(placement.Indexes, state.Index)
+			}
 			continue
 		}
 		if wanted := configFor(config, state); l.Config() != wanted {
 			err = p.logs.SetConfig(name, wanted)
 		}
+		p.doubt(topic, state, l)
 		if err = errors.Join(err, p.takeRole(topic, state, l)); err != nil {
 			p.fail(topic, err)
 		}
