@@ -32,7 +32,7 @@ var update = flag.Bool("update", false, "rewrite the table of metrics in docs/op
 
 func TestManualListsEveryMetric(t *testing.T) {
 	f := startTroubled(t)
-	rows := map[string]string{}
+	rows := repairMetricRows(t)
 	for _, name := range metricsInSource(t) {
 		eventually(t, "startTroubled brings about "+name, func() bool {
 			maps.Copy(rows, metricRows(t, f.metrics))

@@ -28,8 +28,8 @@ type directory struct {
 	// journal is set by Load, under the manager's mu, unless the directory is offline by then.
 	journal *journal.Journal
 	offsets offsetFiles
-	// doubtful says that layout.DoubtfulFile is there.
-	doubtful atomic.Bool
+	// These say that layout.DoubtfulFile and layout.DoubtfulCacheFile are there.
+	doubtsAll, doubtsCached atomic.Bool
 	// recovering says that layout.RecoveringFile is there. After Load, it belongs to the checkpoint.
 	recovering bool
 	// scrub belongs to the scrub job.

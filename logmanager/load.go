@@ -96,17 +96,14 @@ func (s *survey) load(ctx context.Context) error {
 	d, m, began := s.dir, s.dir.manager, time.Now()
 	recovering := !s.clean() && (len(s.found) > 0 || s.past.Found)
 	if recovering {
-		m.recovered.Store(true)
 		m.options.Logger.Info("recovering after an unclean stop", "dir", d.path, "partitions", len(s.found), "journal_bytes", s.past.FrameBytes)
 	}
 	for _, problem := range s.past.Problems {
 		m.metrics.journalProblems.Inc()
 		m.options.Logger.Error("damage in the journal or its snapshot; any records that it cost are reported by partition", "error", problem)
 	}
-	if len(s.past.Problems) > 0 {
-		if err := d.markDoubtful(); err != nil {
-			return err
-		}
+	if err := s.recordDoubts(recovering); err != nil {
+		return err
 	}
 	kept, err := s.prepare(recovering)
 	if err != nil {

@@ -53,7 +53,6 @@ type Manager struct {
 
 	failedDirs atomic.Int64
 	failed     chan struct{}
-	recovered  atomic.Bool
 	changes    atomic.Uint64
 
 	repairDue, moveDue, retentionDue, cleaned task.Signal
@@ -161,9 +160,6 @@ func (m *Manager) Has(id Partition, topicID [16]byte) bool {
 	p := m.partitions[id]
 	return p != nil && p.log.TopicID() == topicID
 }
-
-// Recovered reports whether Load found a directory that had not been stopped cleanly.
-func (m *Manager) Recovered() bool { return m.recovered.Load() }
 
 // StartCommits has every directory begin, in the background, to commit what has been appended. A caller
 // about to call Commit on logs of several directories then waits for the slowest, not for each in turn.

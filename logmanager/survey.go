@@ -117,7 +117,9 @@ func (s *survey) add(entry vfs.Entry) {
 	case entry.Name == layout.RecoveringFile:
 		s.interrupted = true
 	case entry.Name == layout.DoubtfulFile:
-		s.dir.doubtful.Store(true)
+		s.dir.doubtsAll.Store(true)
+	case entry.Name == layout.DoubtfulCacheFile:
+		s.dir.doubtsCached.Store(true)
 	case !entry.IsDir || layout.IsForeignDir(entry.Name):
 	case !isPartition:
 		s.dir.manager.options.Logger.Warn("ignoring a directory that is not a partition's", "dir", s.dir.path, "name", entry.Name)

@@ -312,6 +312,8 @@ var ownGuards = []guard{
 	ownGuard(extension.MirrorPromote, all(alterTopic), func(s *stage) extension.MirrorPromoteRequest {
 		return extension.MirrorPromoteRequest{Topics: []extension.TopicID{s.mirror.id}}
 	}),
+	ownGuard(extension.Restore, all(clusterAction), func(*stage) (none extension.RestoreRequest) { return none }).ending(kerr.InconsistentClusterID),
+	ownGuard(extension.Cleaned, all(clusterAction), func(*stage) (none extension.CleanedRequest) { return none }).ending(kerr.InconsistentClusterID),
 	ownGuard(extension.Replicate, all(clusterAction), func(*stage) extension.ReplicateRequest {
 		return extension.ReplicateRequest{Node: 2}
 	}).ending(kerr.InconsistentClusterID),

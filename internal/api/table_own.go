@@ -45,6 +45,8 @@ func ownTable() []route {
 		fromBroker(extension.EndMirrored, positionsBytes, call.endMirrored),
 		fromBroker(extension.ShareCut, fixedBytes, call.shareCut),
 		own(extension.BackupLocate, fixedBytes, call.backupLocate),
+
+		// Replicas look after each other with the keys from 20080.
 		own(extension.Restore, repairBytes, call.restore),
 		own(extension.Cleaned, repairBytes, call.cleaned),
 	}

@@ -54,7 +54,7 @@ var (
 	kindsByName = map[string]kind{
 		checkpoint.LeaderEpochFile: epochsFile, checkpoint.PartitionMetadataFile: topicIDFile,
 		checkpoint.MetaPropertiesFile: metaFile, checkpoint.CleanShutdownFile: cleanShutdownFile, layout.ScrubFile: scrubFile,
-		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, layout.DoubtfulFile: flagFile,
+		layout.LockFile: flagFile, layout.RecoveringFile: flagFile, layout.DoubtfulFile: flagFile, layout.DoubtfulCacheFile: flagFile,
 		layout.RestoringFile: flagFile, volume.ReserveFile: flagFile, anyJournalFile: journalFile,
 	}
 	kindsByExtension = map[string]kind{

@@ -24,6 +24,8 @@ const (
 	RecoveringFile = "cordwood-recovering"
 	// DoubtfulFile is there from when a journal is found damaged until the cluster knows that its logs may end short.
 	DoubtfulFile = "cordwood-doubtful"
+	// DoubtfulCacheFile is the same after any unclean stop, for the replicas that rely on the page cache.
+	DoubtfulCacheFile = "cordwood-doubtful-cache"
 	// RestoringFile is there while a restore fills the directory, and keeps a broker from starting on it.
 	RestoringFile = "cordwood-restoring"
 	// UnclaimedPrefix starts the name of a file of journaled batches whose partition was not found.

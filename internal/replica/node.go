@@ -142,7 +142,7 @@ func (n *node) catchUp(ctx context.Context) error {
 
 func (n *node) start(ctx context.Context) error {
 	if len(n.Endpoints) > 0 {
-		if err := n.insist(ctx, func() error { return n.register(ctx, true) }); err != nil {
+		if err := n.insist(ctx, func() error { return n.register(ctx) }); err != nil {
 			return err
 		}
 	}
@@ -155,7 +155,7 @@ func (n *node) start(ctx context.Context) error {
 
 // register says in one commit that the broker is here and which of its replicas cannot be relied on, so none
 // of those is elected in between.
-func (n *node) register(ctx context.Context, starting bool) error {
+func (n *node) register(ctx context.Context) error {
 	m := n.m
 	if err := m.settling.take(ctx); err != nil {
 		return err
@@ -168,14 +168,13 @@ func (n *node) register(ctx context.Context, starting bool) error {
 		Broker: metadata.Broker{ID: m.nodeID, Member: image.Consensus().MemberID, Rack: m.settings.Rack, Endpoints: n.Endpoints}, Faults: n.faults,
 	}
 	last, known := image.Broker(m.nodeID)
-	otherDisks, crashed := known && last.Member != edit.Broker.Member, starting && m.logs.Recovered()
+	otherDisks := known && last.Member != edit.Broker.Member
 	for topic := range image.Topics() {
 		for state := range image.Partitions(topic.ID) {
 			if !state.IsReplicated() || !state.IsComplete(m.nodeID) {
 				continue
 			}
-			mayEndShort := otherDisks || m.logs.Doubtful(logmanager.Partition{Topic: topic.Name, Index: state.Index})
-			if p, err := m.open(topic, state); err == nil && (mayEndShort || crashed && p.Log.Config().Durability != log.DurabilityDisk) {
+			if _, err := m.open(topic, state); err == nil && (otherDisks || m.logs.Doubtful(logmanager.Partition{Topic: topic.Name, Index: state.Index})) {
 				edit.Faults.Doubtful.Add(topic.ID, state.Index)
 			}
 		}
@@ -226,7 +225,7 @@ func (n *node) stayActive() (err error) {
 	switch broker, _ := image.Broker(n.m.nodeID); {
 	case len(n.Endpoints) == 0 || n.leaving.Load():
 	case !n.isRegistered(image) || broker.Member != image.Consensus().MemberID:
-		err = n.register(n.ctx, false)
+		err = n.register(n.ctx)
 	case broker.State == metadata.Fenced:
 		n.m.logger.Warn("the quorum had fenced this broker, as it could not hear it")
 		err = n.setState(n.ctx, metadata.Active)
