@@ -36,10 +36,10 @@ func TestAHeldTombstoneCostsNoRoundUntilItIsReleased(t *testing.T) {
 	withLog(t, func(f *fixture) {
 		f.replicate()
 		f.seal("a", "b=1")
-		s := run(t, f.cleaner, f)
-		s.expectRounds(t, 10*deleteRetention, "topic-0", "topic-0")
+		s := run(f.t, f.cleaner, f)
+		s.expectRounds(f.t, 10*deleteRetention, "topic-0", "topic-0")
 		f.SetCleanedElsewhere(2)
-		s.expectRounds(t, deleteRetention, "topic-0", "topic-0", "topic-0")
+		s.expectRounds(f.t, deleteRetention, "topic-0", "topic-0", "topic-0")
 		f.expect("[1:b=1] |")
 	})
 }
