@@ -313,7 +313,8 @@ func (n *Node) receive(ctx context.Context, envelope extension.Envelope) error {
 
 // showsContact is false for the messages that a node goes on sending when nothing reaches it.
 func showsContact(message *raftpb.Message) bool {
-	return message.GetType() != raftpb.MsgPreVote && message.GetType() != raftpb.MsgProp
+	kind := message.GetType()
+	return kind != raftpb.MsgPreVote && kind != raftpb.MsgProp && kind != raftpb.MsgReadIndex
 }
 
 // Suspect tells the leader that a node's port has refused a connection. If that node is silent too, it can

@@ -22,7 +22,10 @@ type message struct {
 	isAnswer bool
 }
 
-func (m message) isReplication() bool { return m.key == extension.Replicate.Key }
+// isReplication tells the brokers' traffic from the quorum's.
+func (m message) isReplication() bool { return isForBroker(m.key) }
+
+func isForBroker(key int16) bool { return key != extension.Greet.Key && key != extension.Deliver.Key }
 
 // weather is what happens to the messages that no rule stops. The shares are in percent.
 type weather struct {
@@ -127,7 +130,7 @@ func (n *network) deliver(m message, request peer.Request, answers chan<- answer
 // serve stands in for the listeners. As there, a request waits for the part that answers it to start.
 func (p *process) serve(request peer.Request) ([]byte, error) {
 	started := p.joined
-	if request.Key == extension.Replicate.Key {
+	if isForBroker(request.Key) {
 		started = p.serving
 	}
 	select {
@@ -140,6 +143,10 @@ func (p *process) serve(request peer.Request) ([]byte, error) {
 		return handle(p.ctx, extension.Greet, request.Body, p.quorum.Greet)
 	case extension.Deliver.Key:
 		return handle(p.ctx, extension.Deliver, request.Body, p.quorum.Deliver)
+	case extension.Restore.Key:
+		return handle(p.ctx, extension.Restore, request.Body, atOnce(p.replicas.Offer))
+	case extension.Cleaned.Key:
+		return handle(p.ctx, extension.Cleaned, request.Body, atOnce(p.replicas.Cleaned))
 	case extension.Replicate.Key:
 		decoded, err := extension.Replicate.ReadRequest(request.Body)
 		if err != nil {
@@ -164,6 +171,10 @@ func handle[In, Out any](ctx context.Context, operation extension.Operation[In, 
 		return refusal(err), nil
 	}
 	return operation.AppendResponse(nil, response)
+}
+
+func atOnce[In, Out any](serve func(In) (Out, error)) func(context.Context, In) (Out, error) {
+	return func(_ context.Context, request In) (Out, error) { return serve(request) }
 }
 
 func refusal(err error) []byte {
