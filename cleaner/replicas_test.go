@@ -39,7 +39,7 @@ func TestAHeldTombstoneCostsNoRoundUntilItIsReleased(t *testing.T) {
 		s := run(f.t, f.cleaner, f)
 		s.expectRounds(f.t, 10*deleteRetention, "topic-0", "topic-0")
 		f.SetCleanedElsewhere(2)
-		s.expectRounds(f.t, deleteRetention, "topic-0", "topic-0", "topic-0")
+		s.expectRounds(f.t, deleteRetention, "topic-0")
 		f.expect("[1:b=1] |")
 	})
 }
