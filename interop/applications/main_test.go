@@ -15,7 +15,7 @@ import (
 	"github.com/cordwood/cordwood/interop/internal/rig"
 )
 
-var kills = flag.Int("kills", 9, "how often to kill Streams, its broker or both; Connect's broker is killed a third as often")
+var kills = flag.Int("kills", 9, "how often to kill Streams, its broker or both; Connect's broker and a cluster's nodes are killed a third as often")
 
 // patience bounds each wait for an application. It allows for a JVM that starts on a busy machine.
 const patience = 3 * time.Minute

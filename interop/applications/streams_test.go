@@ -1,14 +1,17 @@
 package applications
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/e2e/server"
@@ -23,25 +26,13 @@ const (
 	burstInterval  = 20 * time.Millisecond
 )
 
-// Each word's counts must be exactly 1, 2, 3 and so on, up to the number of times that it was written.
 func TestStreamsCountsExactlyOnce(t *testing.T) {
 	t.Parallel()
-	jars, err := kafka.InstallArtifacts(kafka.Release, "kafka-streams")
-	rig.Check(t, err)
-	jars, err = jars.Compile(t.TempDir(), "testdata/CountWords.java")
-	rig.Check(t, err)
 	broker := rig.StartBroker(t)
 	rig.Check(t, broker.CreateTopic("words", wordPartitions, nil))
 	rig.Check(t, broker.CreateTopic("counts", wordPartitions, nil))
-	stopWriting := writeWords(t, broker)
-	streams := launch(t, jars, "CountWords", broker.Addr, t.TempDir())
-	counted := followCounts(t, broker)
-
-	for kill := range *kills {
-		// Each kill finds the application at work: it has counted a word that was written since the last one.
-		written := sumOfEnds(t, broker, "words")
-		streams.await(func() error { return counted.reach(written + 1) })
-		time.Sleep(rand.N(500 * time.Millisecond))
+	leader := func(string, int32) *server.Server { return broker }
+	countWords(t, broker.Addr, leader, *kills, func(kill int, streams application) {
 		killsStreams, killsBroker := kill%3 != 0, kill%3 != 1
 		if killsStreams {
 			streams.Kill()
@@ -52,9 +43,64 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 		if killsStreams {
 			rig.Check(t, streams.Launch())
 		}
+	})
+}
+
+// Each node in turn is killed, and stays down until the application has made progress without it. So each
+// coordinator has had to move after three kills. From then on, the application is killed with every other node.
+func TestStreamsCountsExactlyOnceOnACluster(t *testing.T) {
+	t.Parallel()
+	if *rig.Reference {
+		t.Skip("the recipe is Cordwood's")
+	}
+	cluster := rig.NewCluster(t)
+	rig.Check(t, cluster.Start())
+	rig.Check(t, cluster.CreateTopic("words", wordPartitions, nil))
+	rig.Check(t, cluster.CreateTopic("counts", wordPartitions, nil))
+	leader := func(topic string, partition int32) *server.Server {
+		id, err := cluster.Leader(topic, partition)
+		rig.Check(t, err)
+		return cluster.Node(id)
+	}
+	countWords(t, strings.Join(cluster.Addrs(), ","), leader, *kills/3, func(kill int, streams application) {
+		for i, node := range cluster.Nodes {
+			if !node.Running() && i != (kill-1)%3 {
+				t.Fatalf("node %d ended by itself (%v)", i+1, node.Wait())
+			}
+		}
+		rig.Check(t, cluster.Start())
+		rig.Check(t, cluster.AwaitInSync())
+		cluster.Nodes[kill%3].Kill()
+		if kill >= 3 && kill%2 == 1 {
+			streams.Kill()
+			rig.Check(t, streams.Launch())
+		}
+	})
+}
+
+// leaders finds the broker that leads a partition.
+type leaders func(topic string, partition int32) *server.Server
+
+// countWords runs the application through some kills. Each word's counts must be exactly 1, 2, 3 and so on, up
+// to the number of times that it was written.
+func countWords(t *testing.T, seeds string, leader leaders, kills int, kill func(int, application)) {
+	jars, err := kafka.InstallArtifacts(kafka.Release, "kafka-streams")
+	rig.Check(t, err)
+	jars, err = jars.Compile(t.TempDir(), "testdata/CountWords.java")
+	rig.Check(t, err)
+	stopWriting := writeWords(t, seeds)
+	streams := launch(t, jars, "CountWords", seeds, t.TempDir())
+	counted, admin := followCounts(t, seeds), kadm.NewClient(newClient(t, seeds))
+
+	for i := range kills {
+		// Each kill finds the application at work: it has counted a word that was written since the last one.
+		written := sumOfEnds(t, admin, "words")
+		streams.await(func() error { return counted.reach(written + 1) })
+		time.Sleep(rand.N(500 * time.Millisecond))
+		kill(i, streams)
 	}
 	want := stopWriting()
-	total := sumOfEnds(t, broker, "words")
+	total := sumOfEnds(t, admin, "words")
 	streams.await(func() error { return counted.reach(total) })
 
 	// Reading it all again shows what came after the last count that was due, and what has changed since.
@@ -62,7 +108,7 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 	for partition := range int32(wordPartitions) {
 		var records []*kgo.Record
 		streams.await(func() (err error) {
-			records, err = readCommitted(broker, "counts", partition)
+			records, err = readCommitted(leader("counts", partition), "counts", partition)
 			return err
 		})
 		for _, record := range records {
@@ -73,16 +119,16 @@ func TestStreamsCountsExactlyOnce(t *testing.T) {
 		t.Errorf("got the counts\n%v\nwant\n%v", final.latest, want)
 	}
 	for _, topic := range []string{"count-words-totals-repartition", "count-words-totals-changelog"} {
-		if got := sumOfEnds(t, broker, topic); got < total {
+		if got := sumOfEnds(t, admin, topic); got < total {
 			t.Errorf("%d words were counted, but only %d records went through %s", total, got, topic)
 		}
 	}
-	t.Logf("%d words were counted exactly through %d kills", total, *kills)
+	t.Logf("%d words were counted exactly through %d kills", total, kills)
 }
 
 // writeWords writes until the function that it returns is called, which gives the number of each word.
-func writeWords(t *testing.T, broker *server.Server) (stop func() map[string]int64) {
-	producer := newClient(t, broker, kgo.DefaultProduceTopic("words"))
+func writeWords(t *testing.T, seeds string) (stop func() map[string]int64) {
+	producer := newClient(t, seeds, kgo.DefaultProduceTopic("words"))
 	stopping, cancel := context.WithCancel(t.Context())
 	written, done := map[string]int64{}, make(chan error, 1)
 	go func() {
@@ -113,8 +159,8 @@ type counts struct {
 	total    int64
 }
 
-func followCounts(t *testing.T, broker *server.Server) *counts {
-	consumer := newClient(t, broker, kgo.ConsumeTopics("counts"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
+func followCounts(t *testing.T, seeds string) *counts {
+	consumer := newClient(t, seeds, kgo.ConsumeTopics("counts"), kgo.FetchIsolationLevel(kgo.ReadCommitted()))
 	return &counts{t: t, consumer: consumer, latest: map[string]int64{}}
 }
 
@@ -136,20 +182,22 @@ func (c *counts) reach(total int64) error {
 	return nil
 }
 
-func newClient(t *testing.T, broker *server.Server, options ...kgo.Opt) *kgo.Client {
+func newClient(t *testing.T, seeds string, options ...kgo.Opt) *kgo.Client {
 	t.Helper()
-	made, err := kgo.NewClient(append(options, kgo.SeedBrokers(broker.Addr), kgo.MetadataMinAge(100*time.Millisecond))...)
+	made, err := kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(seeds, ",")...), kgo.MetadataMinAge(100*time.Millisecond))...)
 	rig.Check(t, err)
 	t.Cleanup(made.Close)
 	return made
 }
 
-func sumOfEnds(t *testing.T, broker *server.Server, topic string) (total int64) {
+func sumOfEnds(t *testing.T, admin *kadm.Client, topic string) (total int64) {
 	t.Helper()
-	ends, err := broker.AwaitTopic(topic, wordPartitions)
-	rig.Check(t, err)
-	for _, end := range ends {
-		total += end
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		ends, err := admin.ListEndOffsets(t.Context(), topic)
+		if err = cmp.Or(err, ends.Error()); err == nil || time.Since(began) > patience {
+			rig.Check(t, err)
+			ends.Each(func(end kadm.ListedOffset) { total += end.Offset })
+			return total
+		}
 	}
-	return total
 }

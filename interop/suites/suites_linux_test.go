@@ -40,6 +40,8 @@ type suite struct {
 	apart       string   // Top-level tests that match get a process each. A package's others share one.
 	parallel    int      // How many tests run at once in a process.
 	lanes       int      // How many brokers share out the processes, which mostly wait.
+	cluster     bool     // Each lane has the README's cluster in place of a broker.
+	subset      string   // If set, only the top-level tests that match are run.
 }
 
 func TestFranzGo(t *testing.T) {
@@ -59,6 +61,26 @@ func TestFranzGo(t *testing.T) {
 		parallel:    8,
 		lanes:       3,
 	}.run(t)
+}
+
+func TestFranzGoOnACluster(t *testing.T) {
+	t.Parallel()
+	if *rig.Reference {
+		t.Skip("the recipe is Cordwood's")
+	}
+	s := suite{
+		name:        "franz-go-cluster",
+		packages:    []string{"github.com/twmb/franz-go/pkg/kgo"},
+		environment: []string{"KGO_TEST_RF=3", "KGO_LOG_LEVEL=none"},
+		apart:       "(?i)ETL$",
+		parallel:    8,
+		lanes:       3,
+		cluster:     true,
+	}
+	if !*full {
+		s.environment = append(s.environment, "KGO_TEST_RECORDS=30000")
+	}
+	s.run(t)
 }
 
 func TestKafkaGo(t *testing.T) {
@@ -110,11 +132,11 @@ func (s suite) run(t *testing.T) {
 	for lane := range min(s.lanes, len(jobs)) {
 		lanes.Go(func() {
 			t.Run(fmt.Sprint("lane-", lane), func(t *testing.T) {
-				broker := s.startIsolatedBroker(t)
+				s, brokers := s.startIsolated(t)
 				for job := range queue {
 					outcomes := s.check(t, job, exceptions.under(job.tests))
-					if !broker.Running() {
-						t.Fatalf("the broker ended during %v", job.tests)
+					if slices.ContainsFunc(brokers, func(broker *server.Server) bool { return !broker.Running() }) {
+						t.Fatalf("a broker ended during %v", job.tests)
 					}
 					mutex.Lock()
 					for _, outcome := range outcomes {
@@ -180,6 +202,18 @@ func (s suite) compile(t *testing.T) (jobs []job) {
 		}
 	}
 	return jobs
+}
+
+// startIsolated starts a lane's brokers, and returns the suite as it is to be run against them.
+func (s suite) startIsolated(t *testing.T) (suite, []*server.Server) {
+	if !s.cluster {
+		return s, []*server.Server{s.startIsolatedBroker(t)}
+	}
+	cluster := rig.NewCluster(t)
+	rig.Check(t, leaveNetwork())
+	rig.Check(t, cluster.Start())
+	s.environment = append(slices.Clip(s.environment), "KGO_SEEDS="+strings.Join(cluster.Addrs(), ","))
+	return s, cluster.Nodes
 }
 
 // startIsolatedBroker takes the calling goroutine off the network, and starts a broker there on brokerAddr.
