@@ -1,17 +1,24 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/txn"
+	"github.com/cordwood/cordwood/log"
 )
 
 // coordinatorOf returns the leader of the partition of an internal topic that holds a key.
@@ -123,4 +130,106 @@ func TestOffsetsInATransactionReachAGroupOnAnotherBroker(t *testing.T) {
 			t.Errorf("%s: the offset is %+v, error %v", name, found, err)
 		}
 	}
+}
+
+// createOn creates a topic whose one partition has its only replica on a node.
+func (c *testCluster) createOn(topic string, node int32) {
+	c.t.Helper()
+	request := &kmsg.CreateTopicsRequest{TimeoutMillis: 10_000, Topics: []kmsg.CreateTopicsRequestTopic{{
+		Topic: topic, NumPartitions: -1, ReplicationFactor: -1,
+		ReplicaAssignment: []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: []int32{node}}},
+	}}}
+	response, err := request.RequestWith(bounded(c.t), c.client())
+	must(c.t, err)
+	must(c.t, kerr.ErrorForCode(response.Topics[0].ErrorCode))
+	c.awaitPartition(topic, "it is placed", func(p metadata.Partition) bool { return p.IsPlacedOn(node) })
+}
+
+func (c *testCluster) awaitState(id, want string) {
+	c.t.Helper()
+	admin := c.admin()
+	eventually(c.t, id+" is "+want, func() bool {
+		described, _ := admin.DescribeTransactions(bounded(c.t), id)
+		return described[id].State == want
+	})
+}
+
+func TestANewCoordinatorFinishesAndTimesOutTransactionsUnasked(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, nil)
+	c.createOn("far", 3)
+	c.createOn("near", 2)
+	c.createOn("doomed", 3)
+	id := c.keyAt(replica.TransactionsTopic, 1)
+	decided := c.client(kgo.TransactionalID(id))
+	c.begin(decided, "far", "decided", 0)
+	must(t, decided.ProduceSync(bounded(t), &kgo.Record{Topic: "doomed"}).FirstErr())
+	c.stop(3)
+	must(t, decided.EndTransaction(bounded(t), kgo.TryCommit))
+	decided.Close()
+	c.awaitState(id, "PrepareCommit")
+
+	// Adding three to the last character leaves an id in its partition.
+	neighbour := id[:len(id)-1] + string(id[len(id)-1]+3)
+	other := c.client(kgo.TransactionalID(neighbour), kgo.TransactionTimeout(1500*time.Millisecond))
+	c.begin(other, "near", "unhindered", 0)
+	must(t, other.EndTransaction(bounded(t), kgo.TryCommit))
+	c.awaitState(neighbour, "CompleteCommit")
+	_, err := c.admin().DeleteTopic(bounded(t), "doomed")
+	must(t, err)
+	c.begin(other, "near", "forgotten", 0)
+	other.Close()
+
+	c.cut(1)
+	c.start(3)
+	c.produce("near", "plain")
+	c.awaitCommitted("far", []string{"decided"}, 0)
+	c.awaitCommitted("near", []string{"unhindered", "plain"}, 0)
+	c.awaitState(id, "CompleteCommit")
+}
+
+func TestALeaderRefusesWhatTheCoordinatorDoesNotKnowAndALateMarker(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, nil)
+	c.createOn("t", 2)
+	c.createOn("other", 2)
+	id := c.keyAt(replica.TransactionsTopic, 1)
+	client := c.client(append(protocols["classic"], kgo.TransactionalID(id))...)
+	c.begin(client, "t", "first", 0)
+	must(t, client.EndTransaction(bounded(t), kgo.TryCommit))
+	c.begin(client, "t", "second", 0)
+
+	for bytes, err := range c.nodes[2].log("t").Batches(0) {
+		must(t, err)
+		b := batch.Batch(bytes)
+		if marker, isMarker := b.Marker(); isMarker {
+			late := log.Marker{
+				ProducerID: b.ProducerID(), ProducerEpoch: b.ProducerEpoch(), Commit: true,
+				CoordinatorEpoch: marker.CoordinatorEpoch, TimestampMs: b.MaxTimestamp(), MayBeLate: true,
+			}
+			if err := c.nodes[2].transactions.WriteMarkers(bounded(t), late, []txn.Partition{{Topic: "t"}})[0]; !errors.Is(err, kerr.TransactionCoordinatorFenced) {
+				t.Errorf("a copy of the first marker got %v", err)
+			}
+		}
+	}
+	producerID, epoch, err := client.ProducerID(bounded(t))
+	must(t, err)
+	for want, epoch := range map[*kerr.Error]int16{kerr.TransactionAbortable: epoch, kerr.InvalidProducerEpoch: epoch + 1} {
+		fields := batch.Plain()
+		fields.ProducerID, fields.ProducerEpoch, fields.BaseSequence, fields.Transactional = producerID, epoch, 0, true
+		builder := batch.NewBuilder(fields)
+		builder.Add(time.Now().UnixMilli(), nil, []byte("stray"))
+		records, err := builder.Build()
+		must(t, err)
+		response, err := (&kmsg.ProduceRequest{TransactionID: &id, Acks: -1, TimeoutMillis: 10_000, Topics: []kmsg.ProduceRequestTopic{
+			{Topic: "other", Partitions: []kmsg.ProduceRequestTopicPartition{{Records: records}}},
+		}}).RequestWith(bounded(t), client.Broker(2))
+		must(t, err)
+		if got := kerr.ErrorForCode(response.Topics[0].Partitions[0].ErrorCode); !errors.Is(got, want) {
+			t.Errorf("a write at epoch %d got %v, want %v", epoch, got, want)
+		}
+	}
+	must(t, client.EndTransaction(bounded(t), kgo.TryAbort))
+	c.produce("t", "plain")
+	c.awaitCommitted("t", []string{"first", "plain"}, 0)
 }

@@ -36,7 +36,7 @@ func (c call) txnOffsetCommit(ctx context.Context, request *kmsg.TxnOffsetCommit
 			commit.Offsets = append(commit.Offsets, offset)
 		}
 	}
-	if c.groups.CheckTopics(commit) {
+	if c.groups.CheckTopics(ctx, commit) {
 		if verified, err := c.verifyOffsets(ctx, request); err != nil {
 			commit.Fail(err)
 		} else {

@@ -42,7 +42,10 @@ func transactional[M Machine](verified log.Verified, operation func(M, *Step) er
 }
 
 func marking[M Machine](marker log.Marker) change[M] {
-	return func(machine M, p replica.Partition, _ *Step) outcome {
+	return func(machine M, p replica.Partition, step *Step) outcome {
+		if step.ReadOnly {
+			return outcome{answer: ErrReadOnly}
+		}
 		appended, err := p.Log.AppendMarker(marker)
 		if err != nil {
 			return outcome{answer: refusal(err)}

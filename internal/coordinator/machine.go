@@ -35,6 +35,8 @@ type Record struct {
 // Step is one atomic change to a machine. A test can make its own, and call Finish.
 type Step struct {
 	Now time.Time
+	// ReadOnly says that too few replicas are in sync. A step that writes all the same costs the machine its life.
+	ReadOnly bool
 
 	records   []Record
 	sizeBytes int

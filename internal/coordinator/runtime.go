@@ -8,6 +8,9 @@
 //
 // Machines have no undo. If an append or a commit fails, the machine is dropped, those who wait on it
 // are told NOT_COORDINATOR, and a new one is loaded from the log.
+//
+// A machine lives only on its partition's leader, and for one leader epoch. While too few replicas are in
+// sync, its steps are ReadOnly and its timers wait.
 package coordinator
 
 import (
@@ -36,6 +39,10 @@ const (
 	loadWait = 5 * time.Second
 	// commitTimeout is how long the disk is given before a machine is dropped.
 	commitTimeout = 30 * time.Second
+	// replicationTimeout takes its place where there are followers, since they may have another leader by then.
+	replicationTimeout = 5 * time.Second
+	// inSyncInterval is how often a commit that waits for followers looks whether enough are left.
+	inSyncInterval = 100 * time.Millisecond
 	// A load that fails is tried again after a delay that doubles between these bounds.
 	minReloadDelay = 50 * time.Millisecond
 	maxReloadDelay = 10 * time.Second
@@ -49,6 +56,9 @@ var (
 
 // ErrElsewhere says that this broker does not lead a key's partition.
 var ErrElsewhere = fmt.Errorf("%w: another broker leads its partition", kerr.NotCoordinator)
+
+// ErrReadOnly is for an operation to answer with, in place of writing, if its Step is ReadOnly.
+var ErrReadOnly = fmt.Errorf("%w: fewer replicas of its partition are in sync than min.insync.replicas asks for", kerr.CoordinatorNotAvailable)
 
 // Options configures a Runtime. Logger and Metrics may be nil.
 type Options[M Machine] struct {

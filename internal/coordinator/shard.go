@@ -9,10 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/replica"
-	"github.com/cordwood/cordwood/log"
 )
 
-var errNewEpoch = errors.New("the partition has a new leader epoch")
+var (
+	errNewEpoch = errors.New("the partition has a new leader epoch")
+	errSlow     = errors.New("a write to its partition has not been committed in time")
+)
 
 // shard is one partition. Its goroutine loads it and runs its timer; operations run on their callers'.
 type shard[M Machine] struct {
@@ -79,7 +81,9 @@ func (s *shard[M]) lock(ctx context.Context) (*tenure[M], error) {
 		if s.isElsewhere() {
 			return nil, ErrElsewhere
 		}
-		if problem != nil {
+		if errors.Is(problem, ErrReadOnly) {
+			return nil, problem
+		} else if problem != nil {
 			return nil, unavailable(problem)
 		}
 		if patience == nil {
@@ -105,6 +109,7 @@ func (s *shard[M]) stepAndUnlock(t *tenure[M], run change[M]) error {
 	if err == nil && partition.LeaderEpoch != t.leaderEpoch {
 		result.failure = errNewEpoch
 	} else if err == nil {
+		step.ReadOnly = partition.CheckInSync() != nil
 		result = run(t.machine, partition, step)
 	}
 	if result.failure != nil {
@@ -117,23 +122,40 @@ func (s *shard[M]) stepAndUnlock(t *tenure[M], run change[M]) error {
 	end := t.end
 	s.mu.Unlock()
 
-	if err := s.commit(partition.Leader(), end); err != nil {
+	if err := s.commit(partition, end); err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.end(t, err)
+		if s.end(t, err); errors.Is(err, ErrReadOnly) {
+			return err
+		}
 		return errUnloaded
 	}
 	step.Finish()
 	return result.answer
 }
 
-func (s *shard[M]) commit(l log.Leader, end int64) error {
+func (s *shard[M]) commit(p replica.Partition, end int64) error {
+	l := p.Leader()
 	if l.Committed(end) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(s.runtime.ctx, commitTimeout)
-	defer cancel()
-	return l.Commit(ctx, end)
+	wait, interval := commitTimeout, commitTimeout
+	if p.Log.Config().Replicated {
+		wait, interval = replicationTimeout, inSyncInterval
+	}
+	for deadline := time.Now().Add(wait); ; {
+		ctx, cancel := context.WithTimeout(s.runtime.ctx, interval)
+		err := l.Commit(ctx, end)
+		cancel()
+		switch {
+		case !errors.Is(err, context.DeadlineExceeded):
+			return err
+		case p.CheckInSync() != nil:
+			return ErrReadOnly
+		case !time.Now().Before(deadline):
+			return errSlow
+		}
+	}
 }
 
 // arm leaves a timer that is early alone, since heartbeats put the deadline off all the time.
@@ -171,7 +193,9 @@ func (s *shard[M]) run() {
 		if t, err := s.load(ctx); errors.Is(err, kerr.NotLeaderForPartition) {
 			delay = minReloadDelay // This broker is about to lead it, or has just ceased to.
 		} else if err != nil {
-			s.fail(err)
+			if s.fail(err); errors.Is(err, errSlow) {
+				delay = minReloadDelay // It has waited already.
+			}
 		} else if s.serve(ctx, t); time.Since(began) > maxReloadDelay {
 			delay = minReloadDelay
 		}
@@ -215,7 +239,7 @@ func (s *shard[M]) load(ctx context.Context) (*tenure[M], error) {
 	}
 	// The last machine may have left batches that are not committed yet, and will be.
 	offsets := partition.Log.Offsets()
-	if err := s.commit(partition.Leader(), offsets.End); err != nil {
+	if err := s.commit(partition, offsets.End); err != nil {
 		return nil, err
 	}
 	select {
@@ -273,16 +297,21 @@ func (s *shard[M]) serve(ctx context.Context, t *tenure[M]) {
 	})
 	for {
 		_, changed := s.runtime.Replicas.Watch()
-		if partition, err := s.partition(); s.isElsewhere() || err == nil && partition.LeaderEpoch != t.leaderEpoch {
+		partition, err := s.partition()
+		if s.isElsewhere() || err == nil && partition.LeaderEpoch != t.leaderEpoch {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.end(t, errNewEpoch)
 			return
 		}
+		due := t.timer.C
+		if partition.CheckInSync() != nil {
+			due = nil
+		}
 		select {
 		case <-changed:
 			continue
-		case <-t.timer.C:
+		case <-due:
 		case <-t.ended:
 		case <-ctx.Done():
 		}

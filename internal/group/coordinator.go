@@ -107,7 +107,9 @@ func (c *Coordinator) watchTopics(ctx context.Context, image *metadata.Image, ch
 		before := image
 		if image, changed = c.replicas.Watch(); lostTopic(before, image) {
 			_ = c.runtime.Each(ctx, func(s *shard, step *coordinator.Step) error { // A shard that fails sweeps when it loads.
-				s.sweep(step, visit.purgeDeletedTopics)
+				if !step.ReadOnly {
+					s.sweep(step, visit.purgeDeletedTopics)
+				}
 				return nil
 			})
 		}

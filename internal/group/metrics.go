@@ -10,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/cordwood/cordwood/internal/metadata"
-	"github.com/cordwood/cordwood/internal/replica"
 )
 
 // maxLagSeries bounds the series of cordwood_group_lag_records. Those with the most lag are kept.
@@ -112,17 +111,4 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 		gauge(lagMetric, lags[key], key.group, key.topic)
 	}
 	gauge(omittedLagMetric, int64(max(len(worst)-maxLagSeries, 0)))
-}
-
-// lags does not count records that retention has removed, nor partitions that are offline.
-func (c collector) lags(positions []position) map[groupAndTopic]int64 {
-	lags := map[groupAndTopic]int64{}
-	for _, p := range positions {
-		topic := c.replicas.TopicByID(p.topic)
-		if partition, err := topic.Partition(p.partition, replica.NoEpoch); err == nil && p.offset >= 0 {
-			offsets := partition.Log.Offsets()
-			lags[groupAndTopic{p.group, topic.Name}] += max(offsets.HighWatermark-max(p.offset, offsets.Start), 0)
-		}
-	}
-	return lags
 }

@@ -91,6 +91,9 @@ func topicOf(image *metadata.Image, o *Offset, byID bool) (metadata.Topic, bool)
 }
 
 func (v visit) commit(commit *Commit, producerID int64) error {
+	if v.step.ReadOnly {
+		return coordinator.ErrReadOnly
+	}
 	if err := v.checkCommitter(commit, producerID != coordinator.NoProducer); err != nil {
 		return err
 	}

@@ -33,9 +33,22 @@ func ask[Result any](ctx context.Context, c *Coordinator, groupID string, operat
 	return result, nil
 }
 
-// await is do for an operation that may leave its answer to a later step.
+// change is ask for an operation that is likely to write. It is refused while too few replicas are in sync.
+func change[Result any](ctx context.Context, c *Coordinator, groupID string, operation func(visit) (Result, error)) (Result, error) {
+	return ask(ctx, c, groupID, func(v visit) (none Result, _ error) {
+		if v.step.ReadOnly {
+			return none, coordinator.ErrReadOnly
+		}
+		return operation(v)
+	})
+}
+
+// await is change for an operation that may leave its answer to a later step.
 func await[Answer any](ctx context.Context, c *Coordinator, groupID string, operation func(visit, *coordinator.Reply[Answer]) error) (Answer, error) {
 	return coordinator.Await(ctx, c.runtime, groupID, func(s *shard, step *coordinator.Step, reply *coordinator.Reply[Answer]) error {
+		if step.ReadOnly {
+			return coordinator.ErrReadOnly
+		}
 		return s.visit(step, groupID, func(v visit) error { return operation(v, reply) })
 	})
 }
@@ -79,7 +92,7 @@ func (c *Coordinator) Leave(ctx context.Context, groupID string, members []kmsg.
 	if groupID == "" {
 		return nil, errEmptyGroupID
 	}
-	return ask(ctx, c, groupID, func(v visit) ([]error, error) { return v.leave(members), nil })
+	return change(ctx, c, groupID, func(v visit) ([]error, error) { return v.leave(members), nil })
 }
 
 // ConsumerHeartbeat answers ConsumerGroupHeartbeat.
@@ -89,7 +102,11 @@ func (c *Coordinator) ConsumerHeartbeat(
 	if err := checkConsumerHeartbeat(request); err != nil {
 		return kmsg.ConsumerGroupHeartbeatResponse{}, err
 	}
-	return ask(ctx, c, request.Group, func(v visit) (kmsg.ConsumerGroupHeartbeatResponse, error) {
+	run := ask[kmsg.ConsumerGroupHeartbeatResponse]
+	if request.MemberEpoch <= joinEpoch {
+		run = change
+	}
+	return run(ctx, c, request.Group, func(v visit) (kmsg.ConsumerGroupHeartbeatResponse, error) {
 		v.screen = screen
 		return v.consumerHeartbeat(client, request)
 	})
@@ -97,13 +114,16 @@ func (c *Coordinator) ConsumerHeartbeat(
 
 // CheckTopics gives each offset both the name and the id of its topic, or else an error. It reports
 // whether any is left to commit.
-func (c *Coordinator) CheckTopics(commit *Commit) bool {
+func (c *Coordinator) CheckTopics(ctx context.Context, commit *Commit) bool {
+	if err := c.refresh(ctx, commit.Offsets, commit.ByTopicID); err != nil {
+		commit.Fail(err)
+	}
 	return resolveTopics(c.replicas.Image(), commit.Offsets, commit.ByTopicID)
 }
 
 // CommitOffsets stores offsets, and leaves the outcome for each in its Err.
 func (c *Coordinator) CommitOffsets(ctx context.Context, commit *Commit) {
-	if c.CheckTopics(commit) {
+	if c.CheckTopics(ctx, commit) {
 		commit.Fail(c.do(ctx, commit.Group, func(v visit) error { return v.commit(commit, coordinator.NoProducer) }))
 	}
 }
@@ -122,6 +142,9 @@ func (c *Coordinator) CommitInTransaction(ctx context.Context, commit *Commit, v
 
 // FetchOffsets returns the offsets asked for, in the same order, or all of them by topic and partition.
 func (c *Coordinator) FetchOffsets(ctx context.Context, fetch Fetch) ([]Offset, error) {
+	if err := c.refresh(ctx, fetch.Offsets, fetch.ByTopicID); err != nil {
+		return nil, err
+	}
 	return ask(ctx, c, fetch.Group, func(v visit) ([]Offset, error) { return v.fetch(fetch) })
 }
 
@@ -129,6 +152,9 @@ func (c *Coordinator) FetchOffsets(ctx context.Context, fetch Fetch) ([]Offset, 
 func (c *Coordinator) DeleteOffsets(ctx context.Context, groupID string, offsets []Offset) error {
 	if groupID == "" {
 		return errEmptyGroupID
+	}
+	if err := c.refresh(ctx, offsets, false); err != nil {
+		return err
 	}
 	resolveTopics(c.replicas.Image(), offsets, false)
 	return c.inSteps(ctx, groupID, func(v visit) (bool, error) { return v.deleteOffsets(offsets) })
@@ -142,7 +168,7 @@ func (c *Coordinator) Delete(ctx context.Context, groupID string) error {
 // inSteps repeats an operation whose tombstones may not fit in one step.
 func (c *Coordinator) inSteps(ctx context.Context, groupID string, operation func(visit) (done bool, err error)) error {
 	for {
-		if done, err := ask(ctx, c, groupID, operation); done || err != nil {
+		if done, err := change(ctx, c, groupID, operation); done || err != nil {
 			return err
 		}
 	}

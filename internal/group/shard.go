@@ -83,7 +83,9 @@ func (s *shard) Start(step *coordinator.Step) {
 		})
 	}
 	s.timers.Set(timer{kind: sweepTimer}, step.Now.Add(s.settings.RetentionCheckInterval))
-	s.sweep(step, visit.purgeDeletedTopics)
+	if !step.ReadOnly {
+		s.sweep(step, visit.purgeDeletedTopics)
+	}
 }
 
 // Deadline implements coordinator.Machine.

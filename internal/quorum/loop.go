@@ -36,6 +36,7 @@ type loop struct {
 
 	pending    *proposal
 	lastNumber uint64
+	reads      reads
 	joining    map[int32]applicant
 	// changingUntil is when the last change of members is taken to have been lost.
 	changingUntil int64
@@ -83,6 +84,7 @@ func (l *loop) run() {
 			l.now++
 			l.raft.Tick()
 			l.repeatProposal()
+			l.advanceReads(nil)
 			l.steer()
 			l.publish()
 		case event := <-l.events:
@@ -133,6 +135,7 @@ func (l *loop) handle(ready raft.Ready) error {
 		l.follow(ready.Lead)
 	}
 	l.resolveProposal(b, installed, newLeader)
+	l.advanceReads(ready.ReadStates)
 	if newLeader || b.changedMembers {
 		l.steer()
 		l.publish()

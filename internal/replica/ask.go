@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
@@ -45,7 +46,20 @@ func AskEach[In, Out any](
 	return answers
 }
 
-func ask[In, Out any](ctx context.Context, m *Manager, node int32, operation extension.Operation[In, Out], request In) (out Out, _ error) {
+func ask[In, Out any](ctx context.Context, m *Manager, node int32, operation extension.Operation[In, Out], request In) (Out, error) {
+	return reach(ctx, m, node, func(ctx context.Context, address string) (Out, error) {
+		return peer.Call(ctx, m.node.Network, address, operation, request)
+	})
+}
+
+// Ask sends one of Kafka's requests to another broker, and waits and fails as AskEach does.
+func Ask[Response kmsg.Response](ctx context.Context, m *Manager, node int32, request kmsg.Request) (Response, error) {
+	return reach(ctx, m, node, func(ctx context.Context, address string) (Response, error) {
+		return peer.Ask[Response](ctx, m.node.Network, address, request)
+	})
+}
+
+func reach[Out any](ctx context.Context, m *Manager, node int32, send func(context.Context, string) (Out, error)) (out Out, _ error) {
 	if node == metadata.NoLeader {
 		return out, fmt.Errorf("%w: a partition has no leader", kerr.LeaderNotAvailable)
 	}
@@ -68,7 +82,7 @@ func ask[In, Out any](ctx context.Context, m *Manager, node int32, operation ext
 			}
 		}
 	})
-	out, err = peer.Call(ctx, m.node.Network, address, operation, request)
+	out, err = send(ctx, address)
 	cancel()
 	watching.Wait()
 	if _, refused := errors.AsType[*extension.Error](err); err != nil && !refused {

@@ -41,7 +41,7 @@ var (
 	errBadID = fmt.Errorf("%w: a transactional id must have 1 to %d bytes", kerr.InvalidRequest, math.MaxInt16)
 	// The Java producer takes a storage error as fatal, and tries again after this one.
 	errOutOfIDs = fmt.Errorf("%w: the broker has no producer ids to give out yet", kerr.CoordinatorLoadInProgress)
-	errMoved = errors.New("its coordinator has moved")
+	errMoved    = errors.New("its coordinator has moved")
 )
 
 // Options configures a Coordinator. Logger and Metrics may be nil.
@@ -130,7 +130,7 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, timeoutMs int
 	if timeout := time.Duration(timeoutMs) * time.Millisecond; validID(id) && (timeout <= 0 || timeout > c.settings.MaxTimeout) {
 		return NoProducer, fmt.Errorf("%w: it must be 1 to transaction.max.timeout.ms (%d)", kerr.InvalidTransactionTimeout, c.settings.MaxTimeout.Milliseconds())
 	}
-	err := c.do(ctx, id, func(m *machine, step *coordinator.Step) (err error) {
+	err := c.change(ctx, id, func(m *machine, step *coordinator.Step) (err error) {
 		producer, err = m.initProducer(step, id, timeoutMs, claimed)
 		return err
 	})
@@ -139,7 +139,7 @@ func (c *Coordinator) InitProducer(ctx context.Context, id string, timeoutMs int
 
 // AddPartitions adds partitions to the caller's transaction, which it begins if need be.
 func (c *Coordinator) AddPartitions(ctx context.Context, caller Caller, partitions []Partition) error {
-	return c.do(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) error {
+	return c.change(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) error {
 		return m.addPartitions(step, caller, partitions)
 	})
 }
@@ -162,7 +162,7 @@ func (c *Coordinator) Missing(ctx context.Context, caller Caller, partitions []P
 // then the outcome is durable and, unless a partition is slow or offline, consumers can see it.
 func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) (next Producer, _ error) {
 	var finished <-chan struct{}
-	err := c.do(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) (err error) {
+	err := c.change(ctx, caller.TransactionalID, func(m *machine, step *coordinator.Step) (err error) {
 		next, err = m.end(step, caller, commit)
 		if len(step.Records()) > 0 {
 			finished = c.finisher.ensure(caller.TransactionalID)
@@ -176,6 +176,16 @@ func (c *Coordinator) End(ctx context.Context, caller Caller, commit bool) (next
 }
 
 func validID(id string) bool { return id != "" && len(id) <= math.MaxInt16 }
+
+// change is do for an operation that is likely to write.
+func (c *Coordinator) change(ctx context.Context, id string, operation func(*machine, *coordinator.Step) error) error {
+	return c.do(ctx, id, func(m *machine, step *coordinator.Step) error {
+		if step.ReadOnly {
+			return coordinator.ErrReadOnly
+		}
+		return operation(m, step)
+	})
+}
 
 // do runs an operation, and if it meets a transaction that is finishing, runs it again after that.
 func (c *Coordinator) do(ctx context.Context, id string, operation func(*machine, *coordinator.Step) error) error {
@@ -239,6 +249,8 @@ func (c *Coordinator) finish(ctx context.Context, j *job) (retired bool) {
 		err = c.runtime.Do(ctx, j.id, func(m *machine, step *coordinator.Step) error {
 			if m.epoch != marker.CoordinatorEpoch {
 				return errMoved
+			} else if step.ReadOnly {
+				return coordinator.ErrReadOnly
 			}
 			if _, _, finishing := m.ending(j.id); finishing {
 				m.complete(step, j.id)

@@ -85,7 +85,7 @@ func (c *courier[Content]) travel(node int32) {
 		cancel()
 		for _, p := range parcels {
 			if err != nil {
-				p.fail(unreached(node, err))
+				p.fail(err)
 			}
 			close(p.done)
 		}

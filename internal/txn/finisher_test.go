@@ -62,3 +62,22 @@ func TestFinisherBacksOffAndAFailingJobHoldsNoWorker(t *testing.T) {
 		expect(t, "attempts at the longest delay, and none after closing", attempts.Load()-before, 10)
 	})
 }
+
+func TestAJobIsNotAbandonedIfItsIDHasComeBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var abandoned []bool
+		var f *finisher
+		f = newFinisher(func(_ context.Context, j *job) bool {
+			asked := f.timesAsked(j)
+			if len(abandoned) == 0 {
+				f.ensure(j.id)
+			}
+			abandoned = append(abandoned, f.abandon(j, asked))
+			return abandoned[len(abandoned)-1]
+		})
+		defer f.close()
+		<-f.ensure("moving")
+		synctest.Wait()
+		expect(t, "abandoned", abandoned, []bool{false, true})
+	})
+}

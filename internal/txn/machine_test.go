@@ -214,3 +214,19 @@ func TestTheLargestTransactionsTimeOutWithinTheLimitOfAStep(t *testing.T) {
 	r.wait(timeout)
 	expect(t, "outcomes", r.outcomes, []outcome{timedOut, timedOut, timedOut})
 }
+
+func TestEachClassicDecisionHasALaterTimeThanTheLast(t *testing.T) {
+	r := newRig(t)
+	p, lastMs := r.init(NoProducer), int64(0)
+	for _, pause := range []time.Duration{0, 0, -time.Hour, 2 * time.Hour} {
+		r.wait(pause)
+		expectErr(t, "adding", r.add(classic(p), orders0), nil)
+		_, err := r.tryEnd(classic(p), true)
+		expectErr(t, "ending", err, nil)
+		r.restart()
+		decidedMs := r.transactions[testID].updatedMs
+		expect(t, "the time has risen", decidedMs > lastMs, true)
+		lastMs = decidedMs
+		r.finish(testID)
+	}
+}

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -37,10 +37,6 @@ var (
 	errUnanswered = fmt.Errorf("%w: the other broker gave no answer for it", kerr.NetworkException)
 	errBehind     = fmt.Errorf("%w: its metadata is behind", kerr.CoordinatorLoadInProgress)
 )
-
-func unreached(node int32, err error) error {
-	return fmt.Errorf("%w: broker %d: %s", kerr.NetworkException, node, err.Error())
-}
 
 func setTag(tags *kmsg.Tags, key uint32, value int64) {
 	tags.Set(key, binary.BigEndian.AppendUint64(nil, uint64(value)))
@@ -111,7 +107,7 @@ func (c *Coordinator) carryMarkers(ctx context.Context, node int32, wait time.Du
 		}
 		request.Markers = append(request.Markers, marker)
 	}
-	response, err := coordinator.Ask[*kmsg.WriteTxnMarkersResponse](ctx, c.replicas, node, request)
+	response, err := replica.Ask[*kmsg.WriteTxnMarkersResponse](ctx, c.replicas, node, request)
 	if err != nil {
 		return err
 	}
@@ -138,12 +134,14 @@ func (c *Coordinator) carryChecks(ctx context.Context, node int32, parcels []*pa
 		}
 		request.Transactions = append(request.Transactions, transaction)
 	}
-	response, err := coordinator.Ask[*kmsg.AddPartitionsToTxnResponse](ctx, c.replicas, node, request)
+	response, err := replica.Ask[*kmsg.AddPartitionsToTxnResponse](ctx, c.replicas, node, request)
 	if err == nil {
 		err = kerr.ErrorForCode(response.ErrorCode)
 	}
 	if err != nil {
-		c.warn("cannot check a transactional write with its coordinator", parcels[0].content.TransactionalID, err)
+		if errors.Is(err, kerr.ClusterAuthorizationFailed) {
+			c.warn("a coordinator refuses this broker, which needs the right ClusterAction", parcels[0].content.TransactionalID, err)
+		}
 		return err
 	}
 	for i, transaction := range response.Transactions[:min(len(response.Transactions), len(parcels))] {

@@ -21,8 +21,9 @@ import (
 )
 
 var (
-	full = flag.Bool("full", false, "give franz-go's pipelines their default size")
-	only = flag.String("only", "", "run only the top-level tests that match this expression, as SUITE/TEST")
+	full       = flag.Bool("full", false, "give franz-go's pipelines their default size")
+	replicated = flag.Bool("replicated", false, "run all of franz-go's tests on the cluster, as -full does too")
+	only       = flag.String("only", "", "run only the top-level tests that match this expression, as SUITE/TEST")
 )
 
 const (
@@ -69,7 +70,7 @@ func TestFranzGoOnACluster(t *testing.T) {
 		t.Skip("the recipe is Cordwood's")
 	}
 	s := suite{
-		name:        "franz-go-cluster",
+		name:        "franz-go",
 		packages:    []string{"github.com/twmb/franz-go/pkg/kgo"},
 		environment: []string{"KGO_TEST_RF=3", "KGO_LOG_LEVEL=none"},
 		apart:       "(?i)ETL$",
@@ -77,8 +78,12 @@ func TestFranzGoOnACluster(t *testing.T) {
 		lanes:       3,
 		cluster:     true,
 	}
-	if !*full {
+	switch {
+	case *full:
+	case *replicated:
 		s.environment = append(s.environment, "KGO_TEST_RECORDS=30000")
+	default:
+		s.environment, s.apart, s.subset = append(s.environment, "KGO_TEST_RECORDS=3000"), "^$", "^Test(TxnEtl|GroupSimple)$"
 	}
 	s.run(t)
 }
@@ -111,6 +116,9 @@ type job struct {
 
 func (s suite) run(t *testing.T) {
 	exceptions := readExceptions(t, filepath.Join("testdata", s.name+".txt"))
+	if s.cluster {
+		exceptions = append(exceptions, readExceptions(t, filepath.Join("testdata", s.name+"-cluster.txt"))...)
+	}
 	jobs := s.compile(t)
 	queue, tests := make(chan job, len(jobs)), []string{}
 	for _, job := range jobs {
@@ -118,7 +126,7 @@ func (s suite) run(t *testing.T) {
 		tests = append(tests, job.tests...)
 	}
 	close(queue)
-	if unknown := len(exceptions) - len(exceptions.under(tests)); unknown > 0 && *only == "" {
+	if unknown := len(exceptions) - len(exceptions.under(tests)); unknown > 0 && *only == "" && s.subset == "" {
 		t.Errorf("%d of the listed tests are not in the suite", unknown)
 	}
 	if *rig.Reference {
@@ -190,7 +198,7 @@ func (s suite) compile(t *testing.T) (jobs []job) {
 		shared := job{binary: binary, dir: dir}
 		for test := range strings.FieldsSeq(output(binary, "-test.list", "^Test")) {
 			switch {
-			case !wanted.MatchString(s.name + "/" + test):
+			case !wanted.MatchString(s.name + "/" + test), !regexp.MustCompile(s.subset).MatchString(test):
 			case regexp.MustCompile(s.apart).MatchString(test):
 				jobs = append(jobs, job{binary: binary, dir: dir, tests: []string{test}})
 			default:
