@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,6 +23,16 @@ var quickGroups = map[string]string{
 	"group.initial.rebalance.delay.ms": "0", "group.consumer.heartbeat.interval.ms": "50", "group.consumer.min.heartbeat.interval.ms": "50",
 }
 
+// retryRefusals is for a client that outlives a node. franz-go gives a request up if it is refused by the same
+// broker twice in a row.
+var retryRefusals = kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: net.ErrClosed}
+	}
+	return conn, nil
+})
+
 // testMember counts the times that it has had to give partitions up.
 type testMember struct {
 	*kgo.Client
@@ -36,7 +47,7 @@ func (c *testCluster) member(protocol, group, topic string) *testMember {
 	}
 	options := []kgo.Opt{
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(), kgo.HeartbeatInterval(50 * time.Millisecond),
-		kgo.FetchMaxWait(50 * time.Millisecond), kgo.OnPartitionsLost(disturbed), kgo.OnPartitionsRevoked(disturbed),
+		kgo.FetchMaxWait(50 * time.Millisecond), kgo.OnPartitionsLost(disturbed), kgo.OnPartitionsRevoked(disturbed), retryRefusals,
 	}
 	if protocol == "consumer" {
 		options = append(options, kgo.ServerSideBalancer())
@@ -124,7 +135,7 @@ func TestACoordinatorWithTooFewReplicasRefusesOnlyChanges(t *testing.T) {
 	c := startCluster(t, quickGroups)
 	c.createTopic("t", 1, 3)
 	c.produce("t", "a", "b")
-	group, byName := c.keyAt(replica.OffsetsTopic, 1), c.client(kgo.MaxVersions(kversion.V3_9_0()))
+	group, byName := c.keyAt(replica.OffsetsTopic, 1), c.client(kgo.MaxVersions(kversion.V3_9_0()), retryRefusals)
 	m := c.member("classic", group, "t")
 	m.take("a")
 	_, err := c.admin().AlterTopicConfigs(bounded(t), []kadm.AlterConfig{{Name: "min.insync.replicas", Value: new("3")}}, replica.OffsetsTopic)
@@ -134,7 +145,7 @@ func TestACoordinatorWithTooFewReplicasRefusesOnlyChanges(t *testing.T) {
 	if err := c.commitAt(byName, 1, group, "t", 7); !errors.Is(err, kerr.CoordinatorNotAvailable) {
 		t.Errorf("a commit got %v", err)
 	}
-	c.wantOffset(c.admin(), group, "t", 1)
+	c.wantOffset(kadm.NewClient(byName), group, "t", 1)
 	id, generation := m.GroupMetadata()
 	beat, err := (&kmsg.HeartbeatRequest{Group: group, MemberID: id, Generation: generation}).RequestWith(bounded(t), byName.Broker(1))
 	must(t, err)
@@ -142,7 +153,7 @@ func TestACoordinatorWithTooFewReplicasRefusesOnlyChanges(t *testing.T) {
 
 	c.start(3)
 	m.take("b")
-	c.wantOffset(c.admin(), group, "t", 2)
+	c.wantOffset(kadm.NewClient(byName), group, "t", 2)
 	if m.disturbance.Load() > 0 {
 		t.Error("the member gave up its partition")
 	}
@@ -153,7 +164,7 @@ func TestOffsetsFollowTopicsThatChangeThroughAnotherBroker(t *testing.T) {
 	c := startCluster(t, nil)
 	coordinator := others(c.nodes[1].cluster.quorum.Status().Leader)[0]
 	group, changer := c.keyAt(replica.OffsetsTopic, coordinator), c.nodes[others(coordinator)[0]]
-	byName := c.client(kgo.MaxVersions(kversion.V3_9_0()))
+	byName := c.client(kgo.MaxVersions(kversion.V3_9_0()), retryRefusals)
 	admin := kadm.NewClient(byName)
 	for round := range int64(10) {
 		must(t, changer.replicas.CreateTopics([]replica.NewTopic{{Name: "t", Partitions: 1, ReplicationFactor: 3}}, false)[0].Err)
@@ -168,7 +179,7 @@ func TestOffsetsFollowTopicsThatChangeThroughAnotherBroker(t *testing.T) {
 func TestLagIsCountedInPartitionsThatOthersLead(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, nil)
-	group, byName := c.keyAt(replica.OffsetsTopic, 1), c.client(kgo.MaxVersions(kversion.V3_9_0()))
+	group, byName := c.keyAt(replica.OffsetsTopic, 1), c.client(kgo.MaxVersions(kversion.V3_9_0()), retryRefusals)
 	for node := range c.nodes {
 		topic := fmt.Sprint("on-", node)
 		c.createOn(topic, node)

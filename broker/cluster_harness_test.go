@@ -187,20 +187,11 @@ func (c *testCluster) client(options ...kgo.Opt) *kgo.Client {
 	}
 	client, err := kgo.NewClient(append([]kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.MetadataMinAge(10 * time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
-		kgo.RequestRetries(1000), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.Dialer(dialRetriably),
+		kgo.RequestRetries(1000), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0), kgo.Dialer(new(net.Dialer).DialContext),
 	}, options...)...)
 	must(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client
-}
-
-// dialRetriably hides refusals, since franz-go gives a request up if it picks a stopped node twice in a row.
-func dialRetriably(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", err.Error(), net.ErrClosed)
-	}
-	return conn, nil
 }
 
 func (c *testCluster) admin() *kadm.Client { return kadm.NewClient(c.client()) }

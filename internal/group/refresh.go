@@ -16,6 +16,7 @@ var errBehind = fmt.Errorf("%w: this broker has yet to act on a change to the to
 
 // refresh sees to it that this broker knows the offsets' topics as well as any other does. An offset for a
 // topic that was created again a moment ago would otherwise be taken for one of the old topic, and go with it.
+// Nil offsets stand for all topics.
 func (c *Coordinator) refresh(ctx context.Context, offsets []Offset, byID bool) error {
 	cluster := c.replicas.Cluster()
 	if cluster == nil {
@@ -30,10 +31,10 @@ func (c *Coordinator) refresh(ctx context.Context, offsets []Offset, byID bool) 
 	asking, cancel := context.WithTimeout(ctx, refreshWait)
 	_ = cluster.Quorum.Refresh(asking) // Groups go on without a quorum, and topics cannot change then.
 	cancel()
-	for patience := time.After(refreshWait); ; {
+	for patience, plans := time.After(refreshWait), cluster.Quorum.Image().Expect().Plans; ; {
 		served, changed := c.replicas.Watch()
 		latest := cluster.Quorum.Image()
-		if !slices.ContainsFunc(offsets, func(o Offset) bool {
+		if served.Expect().Plans >= plans || offsets != nil && !slices.ContainsFunc(offsets, func(o Offset) bool {
 			was, _ := topicOf(served, &o, byID)
 			is, _ := topicOf(latest, &o, byID)
 			return was.ID != is.ID || was.PartitionCount != is.PartitionCount
