@@ -145,7 +145,9 @@ func (b *Broker) openPorts(ctx context.Context, httpAddr string) (err error) {
 		if err != nil {
 			return err
 		}
-		b.listeners = append(b.listeners, wire.Listener{Name: listener.Name, Socket: socket, TLS: b.auth.Gate(listener.Name).TLS()})
+		b.listeners = append(b.listeners, wire.Listener{
+			Name: listener.Name, Socket: socket, TLS: b.auth.Gate(listener.Name).TLS(), HasPeers: listener.Name == b.settings.Cluster.Brokers.Listener,
+		})
 	}
 	if b.authorizer, err = acl.Open(b.settings.ACL, b.logger, b.metrics); err != nil || httpAddr == "" {
 		return err

@@ -80,16 +80,17 @@ func (b *Broker) join() (_ *replica.Cluster, err error) {
 			joined.Endpoints[listener.Name] = metadata.Endpoint(endpoint)
 		}
 	}
-	if options.Network, err = b.newPool(c.Controllers); err != nil {
+	if options.Network, err = b.newPool(c.Controllers, false); err != nil {
 		return nil, err
 	}
-	if joined.Network, err = b.newPool(c.Brokers); err != nil {
+	if joined.Network, err = b.newPool(c.Brokers, true); err != nil {
 		return nil, err
 	}
 	if joined.Quorum, err = quorum.Start(options); err != nil {
 		return nil, err
 	}
 	b.cluster.quorum, b.cluster.controller = joined.Quorum, controller.Start(joined.Quorum, b.settings, b.logger)
+	b.health.quorum.Store(joined.Quorum)
 	if i := b.controllerListener(); i >= 0 {
 		handler := api.NewController(joined.Quorum, api.Options{Auth: b.auth, Authorizer: b.authorizer, Settings: b.settings, Logger: b.logger})
 		b.cluster.server = wire.Serve(handler, b.listeners[i:i+1], wire.Options{MaxConnections: maxControllerConnections, Logger: b.logger})
@@ -109,7 +110,7 @@ func reachable(listener config.Listener, bound net.Addr) (endpoint config.Endpoi
 }
 
 // newPool refuses settings with which it could not sign in, unless the node may never have another to talk to.
-func (b *Broker) newPool(to config.Peer) (*peer.Pool, error) {
+func (b *Broker) newPool(to config.Peer, introduce bool) (*peer.Pool, error) {
 	security := func() (clientconfig.Config, error) {
 		c, err := clientconfig.FromProperties(to.Properties)
 		if err != nil {
@@ -120,7 +121,7 @@ func (b *Broker) newPool(to config.Peer) (*peer.Pool, error) {
 	if _, err := security(); err != nil && (len(b.settings.Cluster.Seeds) > 1 || b.controllerListener() < 0) {
 		return nil, err
 	}
-	pool := peer.NewPool(peer.Options{ClientID: "cordwood-node-" + strconv.Itoa(int(b.settings.NodeID)), Security: security})
+	pool := peer.NewPool(peer.Options{ClientID: "cordwood-node-" + strconv.Itoa(int(b.settings.NodeID)), Introduce: introduce, Security: security})
 	b.cluster.pools = append(b.cluster.pools, pool)
 	return pool, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/console"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/quorum"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/version"
 	"github.com/cordwood/cordwood/logmanager"
@@ -20,6 +21,9 @@ type health struct {
 	// storage is nil until recovery has ended.
 	storage  atomic.Pointer[storage]
 	stopping atomic.Bool
+	// quorum is nil for a lone broker. caughtUp is set once, so a follower that lags later does not fail a probe.
+	quorum   atomic.Pointer[quorum.Node]
+	caughtUp atomic.Bool
 }
 
 type storage struct {
@@ -29,16 +33,27 @@ type storage struct {
 }
 
 func (h *health) status() console.Status {
-	s := h.storage.Load()
+	status, _ := h.examine()
+	return status
+}
+
+// examine returns no survey before recovery has ended, or during a stop.
+func (h *health) examine() (console.Status, *replica.Survey) {
+	s, node := h.storage.Load(), h.quorum.Load()
 	switch {
 	case h.stopping.Load():
-		return console.Status{Phase: console.Stopping}
+		return console.Status{Phase: console.Stopping}, nil
+	case s == nil && node != nil && node.Status().Leader == metadata.NoLeader:
+		return console.Status{Phase: console.Waiting, Problems: []string{"this node hears no leader of the quorum; its log says why"}}, nil
 	case s == nil:
-		return console.Status{Phase: console.Recovering}
+		return console.Status{Phase: console.Recovering}, nil
 	}
-	status := console.Status{Phase: console.Serving, Problems: describeOffline(s.logs)}
-	if count := countOffline(s.replicas); count > 0 {
-		status.Problems = append(status.Problems, fmt.Sprintf("offline partitions: %d", count))
+	status, survey := console.Status{Phase: console.Serving, Problems: describeOffline(s.logs)}, s.replicas.Survey()
+	if survey.Offline > 0 {
+		status.Problems = append(status.Problems, fmt.Sprintf("offline partitions: %d", survey.Offline))
+	}
+	if node != nil {
+		h.examineCluster(&status, node, &survey)
 	}
 	for _, err := range s.store.Behind() {
 		status.Problems = append(status.Problems, err.Error())
@@ -51,7 +66,7 @@ func (h *health) status() console.Status {
 		status.Phase = console.Failed
 	default:
 	}
-	return status
+	return status, &survey
 }
 
 func describeOffline(logs *logmanager.Manager) []string {
@@ -73,32 +88,23 @@ func (h *health) Collect(metrics chan<- prometheus.Metric) {
 	}
 	gauge("cordwood_build_info", "Always 1; the labels say what is running.", 1,
 		prometheus.Labels{"version": version.String(), "go_version": runtime.Version()})
-	ready := h.status().Phase == console.Serving
-	gauge("cordwood_ready", "1 while clients are being served.", oneIf(ready), nil)
-
-	s := h.storage.Load()
-	if s == nil || h.stopping.Load() {
+	status, survey := h.examine()
+	gauge("cordwood_ready", "1 while /readyz answers 200.", oneIf(status.Phase == console.Serving), nil)
+	if node := h.quorum.Load(); node != nil {
+		collectCluster(metrics, node, survey)
+	}
+	if survey == nil {
 		return
 	}
+	s := h.storage.Load()
 	image := s.replicas.Image()
 	gauge("cordwood_topics", "Topics that exist.", image.TopicCount(), nil)
 	gauge("cordwood_partitions", "Partitions that exist, online or not.", image.PartitionCount(), nil)
-	gauge("cordwood_offline_partitions", "Partitions that cannot be read or written.", countOffline(s.replicas), nil)
+	gauge("cordwood_offline_partitions", "Partitions whose copy on this broker cannot be read or written.", survey.Offline, nil)
 	gauge("cordwood_metadata_copies_behind", "Log directories whose copy of the metadata is no longer kept up to date.",
 		len(s.store.Behind()), nil)
 	gauge("cordwood_metadata_failed", "1 if a disk error has stopped changes to topics and settings.",
 		oneIf(s.store.Err() != nil), nil)
-}
-
-func countOffline(replicas *replica.Manager) (offline int) {
-	for known := range replicas.Image().Topics() {
-		topic := replicas.TopicByID(known.ID)
-		for index := range topic.PartitionCount {
-			_, err := topic.Partition(index, replica.NoEpoch)
-			offline += oneIf(err != nil)
-		}
-	}
-	return offline
 }
 
 func oneIf(condition bool) int {

@@ -35,6 +35,9 @@ func (b *Broker) wireOptions(ctx context.Context) (wire.Options, error) {
 		unsentBytes = share / 4
 	}
 	_, spareDescriptors := volume.SplitDescriptors()
+	if !b.settings.Cluster.IsLone() {
+		spareDescriptors -= spareDescriptors / 8 // For the other nodes.
+	}
 	overrides, err := resolveOverrides(ctx, limits.Overrides)
 	return wire.Options{
 		MaxRequestBytes:         b.settings.SocketRequestMaxBytes,

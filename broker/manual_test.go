@@ -32,10 +32,15 @@ var update = flag.Bool("update", false, "rewrite the table of metrics in docs/op
 
 func TestManualListsEveryMetric(t *testing.T) {
 	f := startTroubled(t)
+	c := startCluster(t, nil)
+	c.createTopic("t", 1, 3)
 	rows := repairMetricRows(t)
 	for _, name := range metricsInSource(t) {
 		eventually(t, "startTroubled brings about "+name, func() bool {
 			maps.Copy(rows, metricRows(t, f.metrics))
+			if rows[name] == "" {
+				maps.Copy(rows, metricRows(t, c.nodes[c.awaitInSync("t", 3).Leader].metrics))
+			}
 			return rows[name] != ""
 		})
 	}

@@ -147,6 +147,7 @@ func (s *session) Route(key, version int16) (wire.Route, error) {
 		MaxBytes:            r.maxBytes,
 		Overlaps:            r.key == kmsg.Produce,
 		Parks:               r.key == kmsg.Fetch || r.key == kmsg.JoinGroup || r.key == kmsg.SyncGroup,
+		Introduces:          r.key == kmsg.SASLHandshake || r.key == kmsg.SASLAuthenticate || key == extension.Introduce.Key,
 		TaggedRequestHeader: flexible,
 		TaggedReplyHeader:   flexible && !negotiates,
 	}, nil

@@ -25,7 +25,7 @@ import (
 const (
 	metadataTopic    = "__cluster_metadata"
 	firstQuorumEpoch = 1
-	// progressTimeout bounds the question to the quorum's leader.
+	// progressTimeout bounds a question to the leader of the quorum or of a partition.
 	progressTimeout = 2 * time.Second
 )
 

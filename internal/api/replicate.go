@@ -1,12 +1,16 @@
-// Replicate is a follower's fetch. It needs CLUSTER_ACTION, and no quota applies to it.
+// Replicate is a follower's fetch. It needs CLUSTER_ACTION, and no quota applies to it. Introduce, which needs the
+// same, comes first on every connection between brokers.
 
 package api
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/wire"
+
+	"github.com/twmb/franz-go/pkg/kerr"
 )
 
 // replicateBytes lets a request name every partition that a broker can have.
@@ -31,4 +35,12 @@ func replicateRoute() route {
 		return nil
 	}
 	return r
+}
+
+func (c call) introduce(context.Context, struct{}) (struct{}, error) {
+	if !c.mayOnCluster(opClusterAction) {
+		return struct{}{}, fmt.Errorf("%w: %s lacks CLUSTER_ACTION on the cluster; add it to super.users", kerr.ClusterAuthorizationFailed, c.client.Principal)
+	}
+	c.client.IsPeer = true
+	return struct{}{}, nil
 }

@@ -317,6 +317,10 @@ var ownGuards = []guard{
 	ownGuard(extension.Replicate, all(clusterAction), func(*stage) extension.ReplicateRequest {
 		return extension.ReplicateRequest{Node: 2}
 	}).ending(kerr.InconsistentClusterID),
+	ownGuard(extension.DescribeReplication, either(clusterAction, describeCluster), func(*stage) extension.ReplicationRequest {
+		return extension.ReplicationRequest{}
+	}),
+	ownGuard(extension.Introduce, all(clusterAction), nothing),
 	ownGuard(extension.GroupPositions, all(clusterAction), func(s *stage) extension.GroupPositionsRequest {
 		return extension.GroupPositionsRequest{Topics: []extension.PartitionList{{TopicID: s.orders.id, Indexes: []int32{0}}}}
 	}),

@@ -36,6 +36,8 @@ func ownTable() []route {
 
 		// Clusters have the keys from 20060. Those of the quorum are in controllerTable.
 		replicateRoute(),
+		own(extension.DescribeReplication, fixedBytes, call.describeReplication),
+		own(extension.Introduce, fixedBytes, call.introduce),
 
 		// Retention, backups and mirrors across a cluster have the keys from 20070.
 		fromBroker(extension.GroupPositions, fixedBytes, call.groupPositions),

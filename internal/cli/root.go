@@ -25,6 +25,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker",
 		newServeCommand(),
 		newTopicCommand(),
+		newClusterCommand(),
 		newRetentionCommand(),
 		newProduceCommand(),
 		newConsumeCommand(),
@@ -78,16 +79,15 @@ func oneLine(message string) string {
 
 // kafkaFlags says what takes the place of the flags that users of Kafka's tools type from habit.
 var kafkaFlags = map[string]string{
-	"serve --override":            "give a setting with --set KEY=VALUE",
-	"create --config":             "give a setting with --set KEY=VALUE",
-	"alter --add-config":          "give a setting with --set KEY=VALUE",
-	"create --replication-factor": "a lone broker keeps one copy of each partition",
-	"create --topic":              "give the topic as an argument",
-	"produce --topic":             "give the topic as an argument",
-	"consume --topic":             "give the topic as an argument",
-	"produce --producer.config":   "give the file with --command-config",
-	"consume --consumer.config":   "give the file with --command-config",
-	"consume --from-beginning":    "reading from the start is the default",
+	"serve --override":          "give a setting with --set KEY=VALUE",
+	"create --config":           "give a setting with --set KEY=VALUE",
+	"alter --add-config":        "give a setting with --set KEY=VALUE",
+	"create --topic":            "give the topic as an argument",
+	"produce --topic":           "give the topic as an argument",
+	"consume --topic":           "give the topic as an argument",
+	"produce --producer.config": "give the file with --command-config",
+	"consume --consumer.config": "give the file with --command-config",
+	"consume --from-beginning":  "reading from the start is the default",
 }
 
 func explainFlag(cmd *cobra.Command, err error) error {

@@ -14,6 +14,7 @@ const brokerDefault = -1
 type topicCreateOptions struct {
 	client     *clientOptions
 	partitions int32
+	factor     int16
 	settings   []string
 }
 
@@ -27,6 +28,7 @@ func newTopicCreateCommand(client *clientOptions) *cobra.Command {
 		RunE:    func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	cmd.Flags().Int32Var(&options.partitions, "partitions", 0, "give it `N` partitions (default: the broker's num.partitions)")
+	cmd.Flags().Int16Var(&options.factor, "replication-factor", 0, "keep `N` copies of each (default: the broker's default.replication.factor)")
 	cmd.Flags().StringArrayVar(&options.settings, "set", nil, "give a topic setting as `KEY=VALUE`; may be repeated")
 	return cmd
 }
@@ -37,6 +39,11 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 	} else if o.partitions < 1 {
 		return usagef("--partitions must be at least 1")
 	}
+	if !cmd.Flags().Changed("replication-factor") {
+		o.factor = brokerDefault
+	} else if o.factor < 1 {
+		return usagef("--replication-factor must be at least 1")
+	}
 	settings, err := parseSettings(o.settings)
 	if err != nil {
 		return err
@@ -46,11 +53,15 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 		configs[key] = &value
 	}
 	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-		created, err := admin.CreateTopic(ctx, o.partitions, brokerDefault, configs, topic)
+		created, err := admin.CreateTopic(ctx, o.partitions, o.factor, configs, topic)
 		if err != nil {
 			return refusal(fmt.Sprintf("create topic %q", topic), err, created.ErrMessage)
 		}
-		return printf(cmd, "created %s with %s\n", topic, plural(int64(created.NumPartitions), "partition"))
+		size := plural(int64(created.NumPartitions), "partition")
+		if created.ReplicationFactor > 1 {
+			size += fmt.Sprintf(" of %d replicas", created.ReplicationFactor)
+		}
+		return printf(cmd, "created %s with %s\n", topic, size)
 	})
 }
 

@@ -24,7 +24,7 @@ func newTopicDescribeCommand(client *clientOptions) *cobra.Command {
 	options := topicDescribeOptions{client: client}
 	cmd := &cobra.Command{
 		Use:   "describe TOPIC",
-		Short: "Print a topic's settings, and each partition's offsets, size and directory",
+		Short: "Print a topic's settings, and each partition's replicas, offsets, size and directory",
 		Args:  wantArgs("TOPIC"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
@@ -56,7 +56,7 @@ func (o topicDescribeOptions) run(ctx context.Context, cmd *cobra.Command, admin
 			lines = append(lines, fmt.Sprintf("Setting:\t%s=%s", setting.Key, setting.MaybeValue()))
 		}
 	}
-	lines = append(lines, "", "PARTITION\tSTART\tEND\tBYTES\tDIRECTORY")
+	lines = append(lines, "", "PARTITION\tLEADER\tREPLICAS\tIN SYNC\tSTART\tEND\tBYTES\tDIRECTORY")
 	for index, offsets := range listSpans(ctx, admin, topic) {
 		partition := topic.Partitions[int32(index)]
 		lines = append(lines, describePartition(partition, offsets, dirs[partition.Leader]))
@@ -92,8 +92,9 @@ func describeSettings(ctx context.Context, admin *kadm.Client, topic string) ([]
 }
 
 func describePartition(partition kadm.PartitionDetail, offsets span, dirs kadm.DescribedLogDirs) string {
+	replicas := fmt.Sprintf("%d\t%s\t%s\t%s", partition.Partition, describeNode(partition.Leader), describeNodes(partition.Replicas), describeNodes(partition.ISR))
 	if offsets.err != nil {
-		return fmt.Sprintf("%d\t-\t-\t-\toffline; the broker's log says why", partition.Partition)
+		return replicas + "\t-\t-\t-\toffline; the broker's log says why"
 	}
 	var current kadm.DescribedLogDirPartition
 	var moving string
@@ -105,5 +106,5 @@ func describePartition(partition kadm.PartitionDetail, offsets span, dirs kadm.D
 			current = replica
 		}
 	}
-	return fmt.Sprintf("%d\t%d\t%d\t%d\t%s%s", partition.Partition, offsets.start, offsets.end, current.Size, current.Dir, moving)
+	return fmt.Sprintf("%s\t%d\t%d\t%d\t%s%s", replicas, offsets.start, offsets.end, current.Size, current.Dir, moving)
 }

@@ -183,6 +183,11 @@ func (b *Broker) controllerListener() (controller *Listener, _ error) {
 // resolvePeers follows resolveListeners.
 func (b *Broker) resolvePeers() (err error) {
 	c := &b.Cluster
+	for _, throttle := range throttleTable {
+		if _, given := b.given[throttle.name]; given {
+			return fmt.Errorf("%s can be set only at run time, as Kafka's tools do, since other brokers must know it", throttle.name)
+		}
+	}
 	if c.IsLone() {
 		for _, key := range []string{
 			"default.replication.factor", "offsets.topic.replication.factor", "transaction.state.log.replication.factor", "transaction.state.log.min.isr",
@@ -193,8 +198,15 @@ func (b *Broker) resolvePeers() (err error) {
 		}
 		return nil
 	}
-	if c.Controllers.Properties, err = b.peerProperties(c.Controllers.Listener, "sasl.mechanism.controller.protocol"); err != nil || !c.IsBroker {
+	if c.Controllers.Properties, err = b.peerProperties(c.Controllers.Listener, "sasl.mechanism.controller.protocol"); err != nil {
 		return err
+	}
+	if p := c.Controllers.Properties; strings.HasPrefix(p["security.protocol"], "SASL") && strings.HasPrefix(p["sasl.mechanism"], "SCRAM") {
+		return errors.New("sasl.mechanism.controller.protocol cannot be SCRAM, whose users a node gets only from the quorum; " +
+			"use PLAIN, OAUTHBEARER or client certificates for the controller listener")
+	}
+	if !c.IsBroker {
+		return nil
 	}
 	name, _ := b.value("inter.broker.listener.name")
 	protocol, _ := b.value("security.inter.broker.protocol")

@@ -40,7 +40,7 @@ type setting struct {
 
 	// toBroker applies a broker setting that is read once, at the start.
 	toBroker func(*Broker, value)
-	// dynamic is true of the broker keys that topic settings define, and of no others.
+	// dynamic is true of the broker keys that topic settings define, and of the throttles.
 	dynamic bool
 }
 

@@ -16,6 +16,7 @@ var brokerTable = slices.Concat(
 	signInTable,
 	limitTable,
 	clusterTable,
+	throttleTable,
 	internalTopicTable,
 	groupTable,
 	consumerGroupTable,

@@ -218,8 +218,14 @@ var topicTable = []setting{
 		doc:   "Whether a replica that is out of sync may become leader if no other can, at the cost of the records that it lacks.",
 		toLog: func(c *log.Config, v value) { c.UncleanElection = v.boolean },
 	},
-	unavailable("leader.replication.throttled.replicas", anyList, "", "replication is not throttled"),
-	unavailable("follower.replication.throttled.replicas", anyList, "", "replication is not throttled"),
+	{
+		name: LeaderThrottle.replicasKey(), kind: throttledReplicas,
+		doc: "The replicas that leader.replication.throttled.rate applies to when they lead.",
+	},
+	{
+		name: FollowerThrottle.replicasKey(), kind: throttledReplicas,
+		doc: "The replicas that follower.replication.throttled.rate applies to.",
+	},
 	unavailable("remote.storage.enable", boolean, "false", noTieredData),
 	unavailable("remote.log.copy.disable", boolean, "false", noTieredData),
 	unavailable("remote.log.delete.on.disable", boolean, "false", noTieredData),

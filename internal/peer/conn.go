@@ -17,6 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
+
+	"github.com/cordwood/cordwood/internal/extension"
 )
 
 const (
@@ -51,6 +53,9 @@ func dial(ctx context.Context, address string, options *Options) (_ *conn, err e
 	if c.in = bufio.NewReader(c.socket); err == nil && security.SASL != nil {
 		err = c.authenticate(ctx, address, security.SASL)
 	}
+	if err == nil && options.Introduce {
+		err = c.introduce(ctx)
+	}
 	if err != nil {
 		c.close()
 		return nil, cmp.Or(security.Explain(err), err)
@@ -59,6 +64,17 @@ func dial(ctx context.Context, address string, options *Options) (_ *conn, err e
 }
 
 func (c *conn) close() { _ = c.socket.Close() } // Nothing that was written matters any more.
+
+func (c *conn) introduce(ctx context.Context) error {
+	body, err := extension.Introduce.AppendRequest(nil, struct{}{})
+	if err == nil {
+		body, err = c.exchange(ctx, Request{Key: extension.Introduce.Key, Version: extension.Version, Body: body}, nil)
+	}
+	if err == nil {
+		_, err = extension.Introduce.ReadResponse(body)
+	}
+	return err
+}
 
 func (c *conn) authenticate(ctx context.Context, address string, mechanism sasl.Mechanism) error {
 	began := time.Now()

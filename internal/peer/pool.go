@@ -19,6 +19,8 @@ const (
 // Options say how a Pool presents itself.
 type Options struct {
 	ClientID string
+	// Introduce is for listeners that clients use too. See extension.Introduce.
+	Introduce bool
 	// Security is called for each connection, so that it can have the latest certificates.
 	Security func() (clientconfig.Config, error)
 }

@@ -59,6 +59,8 @@ type feedEntry struct {
 	news           extension.ReplicaNews
 	isDue, removed bool
 	queued         atomic.Bool
+	// resume ends a wait for the throttle.
+	resume *time.Timer
 }
 
 // Replicate appends the answer to a follower's request to dst.
@@ -224,7 +226,7 @@ func (f *feed) takeQueue() (urgent bool) {
 		hasNews := isUrgent
 		if !isUrgent {
 			offsets := e.leadership.log.Offsets()
-			isUrgent = e.position.End < offsets.End
+			isUrgent = e.position.End < offsets.End && e.pace(0) > 0
 			hasNews = isUrgent || e.told != tell(offsets)
 		}
 		if urgent = urgent || isUrgent; hasNews && !e.isDue {
@@ -263,9 +265,11 @@ func (e *feedEntry) appendNews(m *Manager, dst []byte, maxBytes int64, now time.
 		dst = e.news.AppendHead(dst)
 		head := len(dst)
 		var err error
-		if e.position.End < offsets.End {
+		if allowed := e.pace(0); e.position.End < offsets.End && allowed > 0 {
 			s.sending(e.feed.follower, offsets.End, now)
-			dst, err = s.log.Copy(dst, &e.cursor, max(e.position.End, offsets.Kept()), maxBytes)
+			dst, err = s.log.Copy(dst, &e.cursor, max(e.position.End, offsets.Kept()), min(maxBytes, allowed))
+			e.pace(len(dst) - head)
+			s.node.counts.sentBytes.Add(int64(len(dst) - head))
 		}
 		// Asked last: a log that has begun to follow may have other batches and offsets by now.
 		if s.ended.Load() {

@@ -103,6 +103,7 @@ func (f *following) take(ctx context.Context, news *extension.ReplicaNews) (move
 	if err := f.append(news); err != nil {
 		return false, err
 	}
+	f.fetcher.node.counts.receivedBytes.Add(int64(len(news.Batches)))
 	f.log.SetReplicated(news.HighWatermark)
 	if err := f.log.FollowStart(news.Kept, news.Start); err != nil {
 		return false, err

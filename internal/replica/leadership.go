@@ -92,6 +92,7 @@ func (s *leadership) update(state metadata.Partition, image *metadata.Image) {
 		}
 		followers = append(followers, f)
 	}
+	s.node.counts.noteState(s.state, state)
 	s.state, s.followers = state, followers
 	s.short.Store(len(state.ISR) < s.minInSync())
 	s.review(image, now)

@@ -65,11 +65,15 @@ type node struct {
 	proposedMu  sync.Mutex
 	proposed    []*leadership
 	proposalDue task.Signal
+
+	throttle throttle
+	counts   counts
 }
 
 func newNode(m *Manager, cluster Cluster) *node {
 	n := &node{
-		Cluster: cluster, m: m, proposalDue: task.NewSignal(), repairs: repairs{due: task.NewSignal(), damaged: map[partitionID]*log.Log{}},
+		throttle: throttle{received: map[int32]*meter{}},
+		Cluster:  cluster, m: m, proposalDue: task.NewSignal(), repairs: repairs{due: task.NewSignal(), damaged: map[partitionID]*log.Log{}},
 		leaderships: map[partitionID]*leadership{}, followings: map[partitionID]*following{}, fetchers: map[int32]*fetcher{}, feeds: map[int32]*feed{},
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())

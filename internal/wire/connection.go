@@ -3,7 +3,6 @@ package wire
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/binary"
 	"fmt"
 	"net"
@@ -31,6 +30,7 @@ const (
 // connection reads one client's requests and has them answered.
 type connection struct {
 	server   *Server
+	listener Listener
 	session  Session
 	client   *Client
 	link     *link
@@ -48,7 +48,7 @@ type connection struct {
 }
 
 // serveConnection returns, with the reason, once every request that it began has been finished.
-func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, client *Client) error {
+func serveConnection(server *Server, socket *net.TCPConn, listener Listener, client *Client) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -62,9 +62,9 @@ func serveConnection(server *Server, socket *net.TCPConn, security *tls.Config, 
 	defer context.AfterFunc(ctx, func() { _ = socket.SetReadDeadline(time.Unix(0, 1)) })()
 	defer context.AfterFunc(server.patience, func() { _ = socket.Close() })()
 
-	c := &connection{server: server, client: client, link: &link{socket: socket, raw: raw}, cancel: cancel, request: Request{Client: client}}
-	if security != nil {
-		if client.Certificates, err = c.link.secure(ctx, server, security); err != nil {
+	c := &connection{server: server, listener: listener, client: client, link: &link{socket: socket, raw: raw}, cancel: cancel, request: Request{Client: client}}
+	if listener.TLS != nil {
+		if client.Certificates, err = c.link.secure(ctx, server, listener.TLS); err != nil {
 			return err
 		}
 	}
@@ -86,7 +86,7 @@ func (c *connection) serve(ctx context.Context) (err error) {
 	c.hangupTimer = time.AfterFunc(hangupCheckInterval, c.checkHangup)
 	defer c.hangupTimer.Stop()
 	for err == nil {
-		c.timeSignIn(c.client.Unauthenticated)
+		c.timeSignIn(c.client.Unauthenticated || c.client.seat.probation != nil)
 		err = cmp.Or(c.serveRequest(ctx), ctx.Err())
 	}
 	c.reader.release()
@@ -137,6 +137,9 @@ func (c *connection) serveRequest(ctx context.Context) error {
 	}
 	if thenClose != nil {
 		return fmt.Errorf("%w: %w", errRefused, thenClose)
+	}
+	if c.client.IsPeer && !c.client.seat.isPeer {
+		c.seatPeer()
 	}
 	if throttle > 0 {
 		c.pause(ctx, throttle)
@@ -248,6 +251,9 @@ func (c *connection) route(ctx context.Context, size int) (Route, error) {
 	route, err := c.session.Route(key, version)
 	if err != nil {
 		return Route{}, fmt.Errorf("%w: %w", errRefused, err)
+	}
+	if limit := c.client.seat.probation; limit != nil && !route.Introduces {
+		return Route{}, limit
 	}
 	if size > route.MaxBytes {
 		return Route{}, fmt.Errorf("%w: %d bytes, and the limit for %s is %d",

@@ -91,6 +91,8 @@ type Listener struct {
 	Socket *net.TCPListener
 	// TLS is nil for plaintext.
 	TLS *tls.Config
+	// HasPeers says that other brokers connect to it.
+	HasPeers bool
 }
 
 // Server accepts connections and serves them.
@@ -99,7 +101,9 @@ type Server struct {
 	options   Options
 	listeners []Listener
 	budget    budget
-	metrics   metrics
+	// peerBudget is for other brokers.
+	peerBudget budget
+	metrics    metrics
 	// handshakes is a semaphore over the computing that TLS handshakes do.
 	handshakes chan struct{}
 	// suspectHandshakes lets only one of the clients that come back after evictions wait for that.
@@ -115,6 +119,8 @@ type Server struct {
 	mu              sync.Mutex
 	connections     int
 	connectionsByIP map[netip.Addr]int
+	// These are not among connections.
+	peers, onProbation int
 }
 
 // Serve starts serving in the background. The server takes over the listeners.
@@ -129,6 +135,10 @@ func Serve(handler Handler, listeners []Listener, options Options) *Server {
 		connectionsByIP:   make(map[netip.Addr]int),
 	}
 	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag, suspects: map[netip.Addr]time.Time{}}
+	s.peerBudget = budget{
+		limitBytes: max(s.options.MemoryBytes, minPeerMemoryBytes), maxWait: s.options.StallTimeout, toleratedLag: s.options.StallTimeout,
+		suspects: map[netip.Addr]time.Time{},
+	}
 	s.metrics = newMetrics(options.Metrics, &s.budget)
 	s.patience, s.losePatience = context.WithCancel(context.Background())
 	s.serving, s.stopServing = context.WithCancel(s.patience)
@@ -164,13 +174,13 @@ func (s *Server) accept(listener Listener) {
 		}
 		s.metrics.accepted.Inc()
 		client := &Client{Listener: listener.Name, Principal: Anonymous, Local: addrPort(socket.LocalAddr()), Remote: addrPort(socket.RemoteAddr())}
-		if err := s.admit(client.Remote.Addr()); err != nil {
-			s.hangUp(socket, client, err)
+		if client.seat.probation = s.admit(client.Remote.Addr()); client.seat.probation != nil && !s.admitOnProbation(listener, client) {
+			s.hangUp(socket, client, client.seat.probation)
 			continue
 		}
 		s.goroutines.Go(func() {
-			err := serveConnection(s, socket, listener.TLS, client)
-			s.forget(client.Remote.Addr())
+			err := serveConnection(s, socket, listener, client)
+			s.vacate(client)
 			s.hangUp(socket, client, err)
 		})
 	}
@@ -180,7 +190,7 @@ func (s *Server) accept(listener Listener) {
 func (s *Server) sizeSocketBuffers(socket *net.TCPConn, raw syscall.RawConn) {
 	if s.options.UnsentBytes > 0 {
 		s.mu.Lock()
-		share := min(max(s.options.UnsentBytes/int64(s.connections), minUnsentBytes), math.MaxInt32)
+		share := min(max(s.options.UnsentBytes/int64(max(s.connections, 1)), minUnsentBytes), math.MaxInt32)
 		s.mu.Unlock()
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, int(share))

@@ -43,6 +43,8 @@ type Route struct {
 	// Parks says that the client chooses how long Handle waits. If memory is short, such a wait counts
 	// against the connection as a stall does.
 	Parks bool
+	// Introduces says that another broker sends the request before it is known to be one. See Client.IsPeer.
+	Introduces bool
 	// TaggedRequestHeader and TaggedReplyHeader say which headers end in tagged fields.
 	TaggedRequestHeader, TaggedReplyHeader bool
 }
@@ -78,7 +80,10 @@ type Client struct {
 	Principal string
 	// ID is the client id of the request being handled, so only Handle may read it.
 	ID string
+	// IsPeer is set by Handle, in a request that does not overlap, when the client has shown itself to be another broker.
+	IsPeer bool
 
+	seat          seat
 	account       *account // nil in a Client that no Server made
 	reservedBytes int
 }
