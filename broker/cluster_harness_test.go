@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"net"
@@ -37,6 +38,8 @@ type testNode struct {
 	addr, controllerAddr string
 	settings             map[string]string
 	disk                 *crashfs.FS
+	// said is its log.
+	said transcript
 }
 
 // planCluster has nodes 1 to voters as brokers and controllers, and starts none.
@@ -93,7 +96,7 @@ func (c *testCluster) add(id int32, roles string) *testNode {
 
 func (c *testCluster) tryStart(ctx context.Context, id int32) (err error) {
 	n := c.nodes[id]
-	logger := slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("at", id)
+	logger := slog.New(slog.NewTextHandler(io.MultiWriter(c.t.Output(), &n.said), nil)).With("at", id)
 	n.Broker, err = Start(ctx, Options{Settings: n.settings, FS: n.disk, HTTP: freePort, Logger: logger})
 	return err
 }

@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 //	get PATH                 print a page of that broker's HTTP server
 //	certificate NAME         write a key and certificate to NAME.key, and their new authority's to NAME.crt
 //	allow USER TYPE NAME OPERATION...  create ACLs on that broker, signed in by admin.properties
+//	nodes start|kill N       start a cluster of three, or those of its nodes that are down, and set $ADDR; or kill one
 //	await PATTERN PROGRAM ARG...  run a program until its output matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -47,6 +48,7 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Values[serverKey{}] = new(server)
+			env.Values[nodesKey{}] = new(nodes)
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			return nil
 		},
@@ -58,7 +60,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status": scriptStatus, "serve": scriptServe, "stop": scriptStop, "get": scriptGet, "await": scriptAwait,
-			"certificate": scriptCertificate, "allow": scriptAllow,
+			"certificate": scriptCertificate, "allow": scriptAllow, "nodes": scriptNodes,
 		},
 	})
 }

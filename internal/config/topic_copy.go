@@ -1,9 +1,15 @@
 package config
 
-import "strings"
+import (
+	"errors"
+	"strings"
+)
 
-// CheckTopicSetting says why no topic could have a setting, whatever its others are.
+// CheckTopicSetting says why no topic could take a setting from another cluster, whatever its others are.
 func CheckTopicSetting(name, text string) error {
+	if listsReplicas(name) && text != "" {
+		return errors.New("it is about the brokers of another cluster")
+	}
 	s, err := topicSetting(name)
 	if err == nil {
 		_, err = s.parse(text)
@@ -32,7 +38,11 @@ func CheckGroupSetting(name, text string) error {
 // IsOwnSetting reports whether a topic or broker setting is one that does something here and that Kafka lacks.
 func IsOwnSetting(name string) bool {
 	if s, defined := topicScope[name]; defined {
-		return !isKafkaKey(s.broker) && s.kind.reason == "" && !strings.HasPrefix(name, "internal.")
+		return !isKafkaKey(s.broker) && s.kind.reason == "" && !listsReplicas(name) && !strings.HasPrefix(name, "internal.")
 	}
 	return brokerScope[name] != nil && !isKafkaKey(name)
+}
+
+func listsReplicas(name string) bool {
+	return name == LeaderThrottle.replicasKey() || name == FollowerThrottle.replicasKey()
 }

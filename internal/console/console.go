@@ -37,7 +37,10 @@ type Phase string
 
 // Only a broker that is Serving is ready, and only one that has Failed is unhealthy.
 const (
+	Waiting    Phase = "waiting for the quorum"
 	Recovering Phase = "recovering"
+	// CatchingUp is for a node that serves clients, and whose replicas or vote the cluster cannot count on yet.
+	CatchingUp Phase = "catching up"
 	Serving    Phase = "serving"
 	Stopping   Phase = "stopping"
 	Failed     Phase = "failed"

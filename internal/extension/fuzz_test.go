@@ -50,3 +50,29 @@ func FuzzMessages(f *testing.F) {
 		}
 	})
 }
+
+func FuzzReplicate(f *testing.F) {
+	seed, _ := (&ReplicateRequest{ClusterID: "id", Node: 2, Positions: []ReplicaPosition{{LeaderEpoch: 1, End: 7}}}).AppendBinary(nil)
+	f.Add(seed)
+	news := ReplicaNews{DivergedEpoch: -1, HighWatermark: 3, Batches: []byte("batches")}
+	f.Add(append(news.AppendHead(nil), news.Batches...))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		fuzzing.Bound(t, fuzzing.SmallBytes, data)
+		var request ReplicateRequest
+		if request.UnmarshalBinary(data) == nil {
+			if again, _ := request.AppendBinary(nil); !bytes.Equal(again, data) {
+				t.Errorf("the request %q is written back as %q", data, again)
+			}
+		}
+		var response ReplicateResponse
+		if response.UnmarshalBinary(data) == nil {
+			var again []byte
+			for _, news := range response.Partitions {
+				again = append(news.AppendHead(again), news.Batches...)
+			}
+			if !bytes.Equal(again, data) {
+				t.Errorf("the answer %q is written back as %q", data, again)
+			}
+		}
+	})
+}

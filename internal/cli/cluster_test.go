@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	processes "github.com/cordwood/cordwood/internal/e2e/server"
+)
+
+type nodesKey struct{}
+
+type nodes struct{ *processes.Cluster }
+
+func scriptNodes(ts *testscript.TestScript, _ bool, args []string) {
+	n := ts.Value(nodesKey{}).(*nodes)
+	if n.Cluster == nil {
+		var err error
+		n.Cluster, err = processes.NewCluster("broker", ts.MkAbs("."), 3, "controller.quorum.election.timeout.ms=200", "log.journal.bytes=1048576")
+		ts.Check(err)
+		ts.Defer(n.Kill)
+		ts.Setenv("ADDR", n.Node(1).Addr)
+	}
+	if args[0] == "start" {
+		ts.Check(n.Start())
+		return
+	}
+	id, err := strconv.Atoi(args[1])
+	ts.Check(err)
+	n.Node(int32(id)).Kill()
+}
+
+func TestNewReplicasGoToNewRacksAndEvenOut(t *testing.T) {
+	cluster := kadm.Metadata{Topics: kadm.TopicDetails{"t": {Partitions: kadm.PartitionDetails{}}}}
+	for node, rack := range []string{"a", "a", "b", "b"} {
+		cluster.Brokers = append(cluster.Brokers, kadm.BrokerDetail{NodeID: int32(node), Rack: &rack})
+	}
+	for index := range int32(4) {
+		cluster.Topics["t"].Partitions[index] = kadm.PartitionDetail{Partition: index, Replicas: []int32{0}}
+	}
+	p, got := newPlanner(cluster, noBroker), ""
+	for range 4 {
+		target, err := p.move([]int32{0}, 2)
+		got += fmt.Sprint(target, err)
+	}
+	if want := "[2 0] <nil>[3 0] <nil>[0 2] <nil>[0 3] <nil>"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
