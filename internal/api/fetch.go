@@ -317,8 +317,8 @@ func (f *fetching) encodePartition(out encoder, topic topicEntry, index int32, r
 	}
 	size := batches.Len()
 	out.length(size)
-	if read.Err = wire.AppendRange(out.Reply, batches); read.Err != nil {
-		out.Bytes = out.Bytes[:start]
+	if err := wire.AppendRange(out.Reply, batches); err != nil {
+		out.Bytes, read.Err = out.Bytes[:start], err
 		return f.encodePartition(out, topic, index, read)
 	}
 	if read.Err != nil && f.version >= fetchHintVersion {

@@ -67,6 +67,9 @@ func TestEveryAcceptedValueHasAnEffect(t *testing.T) {
 	} {
 		exempt[name] = "only a cluster accepts another value"
 	}
+	for _, side := range []ThrottleSide{LeaderThrottle, FollowerThrottle} {
+		exempt[side.rateKey()], exempt[side.replicasKey()] = "internal/replica reads it", "internal/replica reads it"
+	}
 	effect := func(layers Layers, topic ...string) (Broker, log.Config) {
 		broker := *layers.Static
 		broker.given = nil

@@ -64,6 +64,11 @@ func (n *node) lead(id partitionID, state metadata.Partition, l *log.Log, image 
 // update reports false unless this broker leads that log in that epoch already.
 func (n *node) update(id partitionID, state metadata.Partition, l *log.Log, image *metadata.Image) bool {
 	s := n.leadership(id)
+	if s != nil && s.log != l {
+		// The log has moved to another directory. Followers that wait at the old one hear of nothing else.
+		s.end()
+		s.log.Follow()
+	}
 	if s == nil || s.log != l || s.epoch != state.LeaderEpoch {
 		return false
 	}
