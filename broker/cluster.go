@@ -23,6 +23,9 @@ import (
 // maxControllerConnections leaves most descriptors to clients. A node takes a few.
 const maxControllerConnections = 1024
 
+// controllerMemoryBytes is the budget of the controller listener. A snapshot that is larger overdraws it.
+const controllerMemoryBytes = 64 << 20
+
 // cluster holds the parts that a lone broker lacks. They start before the logs are loaded, since the
 // quorum may need this node's vote meanwhile.
 type cluster struct {
@@ -93,7 +96,9 @@ func (b *Broker) join() (_ *replica.Cluster, err error) {
 	b.health.quorum.Store(joined.Quorum)
 	if i := b.controllerListener(); i >= 0 {
 		handler := api.NewController(joined.Quorum, api.Options{Auth: b.auth, Authorizer: b.authorizer, Settings: b.settings, Logger: b.logger})
-		b.cluster.server = wire.Serve(handler, b.listeners[i:i+1], wire.Options{MaxConnections: maxControllerConnections, Logger: b.logger})
+		b.cluster.server = wire.Serve(handler, b.listeners[i:i+1], wire.Options{
+			MaxConnections: maxControllerConnections, MemoryBytes: controllerMemoryBytes, Logger: b.logger,
+		})
 	}
 	return joined, nil
 }

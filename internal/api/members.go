@@ -8,6 +8,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -65,6 +66,9 @@ func (c call) removeRaftVoter(ctx context.Context, request *kmsg.RemoveRaftVoter
 
 func (c call) unregisterBroker(ctx context.Context, request *kmsg.UnregisterBrokerRequest) *kmsg.UnregisterBrokerResponse {
 	member, _, err := c.member(ctx, nil, request.BrokerID)
+	if errors.Is(err, errLone) && request.BrokerID != c.replicas.NodeID() {
+		err = kerr.BrokerIDNotRegistered
+	}
 	if err == nil && member.Progress != nil && member.Progress.Heard {
 		err = fmt.Errorf("%w: node %d is running; stop it first", kerr.InvalidRequest, member.Node)
 	}

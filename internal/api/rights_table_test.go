@@ -247,7 +247,7 @@ var clusterGuards = []guard{
 	{request: "DescribeQuorum", needs: all(describeCluster), kafka: func(*stage) kmsg.Request { return describingQuorum() }},
 	{request: "AddRaftVoter", needs: all(alterCluster), outcome: kerr.InvalidRequest, kafka: func(*stage) kmsg.Request { return &kmsg.AddRaftVoterRequest{} }},
 	{request: "RemoveRaftVoter", needs: all(alterCluster), outcome: kerr.InvalidRequest, kafka: func(*stage) kmsg.Request { return &kmsg.RemoveRaftVoterRequest{} }},
-	{request: "UnregisterBroker", needs: all(alterCluster), outcome: kerr.InvalidRequest, kafka: func(*stage) kmsg.Request { return &kmsg.UnregisterBrokerRequest{} }},
+	{request: "UnregisterBroker", needs: all(alterCluster), outcome: kerr.BrokerIDNotRegistered, kafka: func(*stage) kmsg.Request { return &kmsg.UnregisterBrokerRequest{} }},
 	{request: "UpdateFeatures", needs: all(alterCluster), kafka: func(*stage) kmsg.Request {
 		return &kmsg.UpdateFeaturesRequest{FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: "group.version", MaxVersionLevel: 1, UpgradeType: 1}}}
 	}},

@@ -56,10 +56,21 @@ func (o topicDescribeOptions) run(ctx context.Context, cmd *cobra.Command, admin
 			lines = append(lines, fmt.Sprintf("Setting:\t%s=%s", setting.Key, setting.MaybeValue()))
 		}
 	}
-	lines = append(lines, "", "PARTITION\tLEADER\tREPLICAS\tIN SYNC\tSTART\tEND\tBYTES\tDIRECTORY")
+	brokers, err := admin.ListBrokers(ctx)
+	if err != nil {
+		return refusal("list the brokers", err, "")
+	}
+	inCluster, header := len(brokers) > 1 || topic.Partitions.NumReplicas() > 1, "PARTITION"
+	if inCluster {
+		header += "\tLEADER\tREPLICAS\tIN SYNC"
+	}
+	lines = append(lines, "", header+"\tSTART\tEND\tBYTES\tDIRECTORY")
 	for index, offsets := range listSpans(ctx, admin, topic) {
-		partition := topic.Partitions[int32(index)]
-		lines = append(lines, describePartition(partition, offsets, dirs[partition.Leader]))
+		partition, line := topic.Partitions[int32(index)], fmt.Sprint(index)
+		if inCluster {
+			line += fmt.Sprintf("\t%s\t%s\t%s", describeNode(partition.Leader), describeNodes(partition.Replicas), describeNodes(partition.ISR))
+		}
+		lines = append(lines, line+"\t"+describePartition(partition, offsets, dirs[partition.Leader]))
 	}
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	_, err = fmt.Fprintln(table, strings.Join(lines, "\n"))
@@ -92,9 +103,8 @@ func describeSettings(ctx context.Context, admin *kadm.Client, topic string) ([]
 }
 
 func describePartition(partition kadm.PartitionDetail, offsets span, dirs kadm.DescribedLogDirs) string {
-	replicas := fmt.Sprintf("%d\t%s\t%s\t%s", partition.Partition, describeNode(partition.Leader), describeNodes(partition.Replicas), describeNodes(partition.ISR))
 	if offsets.err != nil {
-		return replicas + "\t-\t-\t-\toffline; the broker's log says why"
+		return "-\t-\t-\toffline; the broker's log says why"
 	}
 	var current kadm.DescribedLogDirPartition
 	var moving string
@@ -106,5 +116,5 @@ func describePartition(partition kadm.PartitionDetail, offsets span, dirs kadm.D
 			current = replica
 		}
 	}
-	return fmt.Sprintf("%s\t%d\t%d\t%d\t%s%s", replicas, offsets.start, offsets.end, current.Size, current.Dir, moving)
+	return fmt.Sprintf("%d\t%d\t%d\t%s%s", offsets.start, offsets.end, current.Size, current.Dir, moving)
 }

@@ -7,7 +7,7 @@ package wire
 const (
 	maxPeerConnections      = 1024
 	maxProbationConnections = 64
-	minPeerMemoryBytes      = 64 << 20
+	peerMemoryBytes         = 64 << 20
 )
 
 // seat is how a connection is counted. It belongs to the connection's goroutine.

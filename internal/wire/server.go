@@ -136,7 +136,7 @@ func Serve(handler Handler, listeners []Listener, options Options) *Server {
 	}
 	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag, suspects: map[netip.Addr]time.Time{}}
 	s.peerBudget = budget{
-		limitBytes: max(s.options.MemoryBytes, minPeerMemoryBytes), maxWait: s.options.StallTimeout, toleratedLag: s.options.StallTimeout,
+		limitBytes: peerMemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.StallTimeout,
 		suspects: map[netip.Addr]time.Time{},
 	}
 	s.metrics = newMetrics(options.Metrics, &s.budget)

@@ -7,7 +7,7 @@ type clusterPlay struct{ *scene }
 
 func playCluster(s *scene) {
 	p := clusterPlay{s}
-	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.updateFeatures, p.quotas, p.alterQuotas, p.users)
+	s.improvise(32, p.greet, p.describeCluster, p.findCoordinator, p.describeQuorum, p.changeMembers, p.updateFeatures, p.quotas, p.alterQuotas, p.users)
 }
 
 func greeting() *kmsg.ApiVersionsRequest {
@@ -44,6 +44,13 @@ func quorumQuery(topic string, partitions ...int32) *kmsg.DescribeQuorumRequest 
 
 func (p clusterPlay) describeQuorum() {
 	ask(p.scene, quorumQuery(mostly(p.scene, "__cluster_metadata", "other"), mostly(p.scene, []int32{0}, []int32{1}, []int32{0, 1}, nil)...))
+}
+
+// changeMembers asks only for what must fail.
+func (p clusterPlay) changeMembers() {
+	ask(p.scene, &kmsg.AddRaftVoterRequest{ClusterID: new("another"), VoterID: 9, TimeoutMillis: timeoutMillis})
+	ask(p.scene, &kmsg.RemoveRaftVoterRequest{ClusterID: new("another"), VoterID: 9})
+	ask(p.scene, &kmsg.UnregisterBrokerRequest{BrokerID: 9})
 }
 
 func featureUpdate(name string, level int16, upgradeType int8) *kmsg.UpdateFeaturesRequest {
