@@ -37,6 +37,8 @@ import (
 const (
 	// loadWait is how long a request waits for a partition to load before its client is told to retry.
 	loadWait = 5 * time.Second
+	// confirmWait is how long followers are given to confirm their leader.
+	confirmWait = time.Second
 	// commitTimeout is how long the disk is given before a machine is dropped.
 	commitTimeout = 30 * time.Second
 	// replicationTimeout takes its place where there are followers, since they may have another leader by then.
@@ -49,9 +51,10 @@ const (
 )
 
 var (
-	errLoading  = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
-	errUnloaded = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
-	errStopping = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
+	errLoading     = fmt.Errorf("%w: its state is still being read", kerr.CoordinatorLoadInProgress)
+	errUnloaded    = fmt.Errorf("%w: its state is being read again", kerr.NotCoordinator)
+	errUnconfirmed = fmt.Errorf("%w: its followers have not confirmed that it leads", kerr.NotCoordinator)
+	errStopping    = fmt.Errorf("%w: the broker is stopping", kerr.NotCoordinator)
 )
 
 // ErrElsewhere says that this broker does not lead a key's partition.
@@ -219,6 +222,21 @@ func (r *Runtime[M]) Do(ctx context.Context, key string, operation func(M, *Step
 		_, err = s.do(ctx, plain(operation))
 	}
 	return err
+}
+
+// Confirm fails if another broker may have taken a key's partition over. An operation that writes nothing does not
+// find that out by itself, so call this before one whose answer must not be stale.
+func (r *Runtime[M]) Confirm(ctx context.Context, key string) error {
+	s, err := r.shardOf(key)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmWait)
+	defer cancel()
+	if partition, err := s.partition(); err == nil && partition.ConfirmLead(ctx) != nil {
+		return errUnconfirmed
+	}
+	return nil // If it is not led here, the operation says so.
 }
 
 // DoInTransaction is Do for a step whose records belong to a producer's transaction. If that has ended

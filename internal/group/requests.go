@@ -145,6 +145,9 @@ func (c *Coordinator) FetchOffsets(ctx context.Context, fetch Fetch) ([]Offset, 
 	if err := c.refresh(ctx, fetch.Offsets, fetch.ByTopicID); err != nil {
 		return nil, err
 	}
+	if err := c.runtime.Confirm(ctx, fetch.Group); err != nil {
+		return nil, err
+	}
 	return ask(ctx, c, fetch.Group, func(v visit) ([]Offset, error) { return v.fetch(fetch) })
 }
 

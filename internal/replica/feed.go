@@ -35,11 +35,14 @@ type feed struct {
 	session     int64
 	changed     signal
 	nudged      atomic.Bool
+	// doubted says that there may be doubts.
+	doubted atomic.Bool
 
 	// These are guarded by node.mu. entries and due belong to the request that has set busy.
 	sequence     int64
 	heard        time.Time
 	busy, closed bool
+	doubts       []doubt
 	entries      map[partitionID]*feedEntry
 	// due holds the entries with news, in the order in which they are served.
 	due []*feedEntry
@@ -83,6 +86,7 @@ func (m *Manager) Replicate(ctx context.Context, request extension.ReplicateRequ
 			e.news.ErrorCode = kerr.NotLeaderForPartition.Code
 		}
 	}
+	n.settleDoubts(f, request.Sequence)
 	f.await(ctx, min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFeedWait))
 	return f.answer(m, dst), nil
 }
