@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,6 +35,11 @@ func TestClusterHistoryUnderAllFaults(t *testing.T) {
 		disks = append(disks, disk)
 		places = append(places, server.Place{Addr: host + ":9092", ControllerAddr: host + ":9093", Dir: filepath.Join(disk.Dir(), "data")})
 	}
+	t.Cleanup(func() {
+		for i := 0; i < clusterSize && t.Failed(); i++ {
+			check(t, os.CopyFS(filepath.Join(t.ArtifactDir(), fmt.Sprint("node-", i+1)), os.DirFS(places[i].Dir)))
+		}
+	})
 	c := ownCluster(t, server.ClusterAt(*binary, t.ArtifactDir(), places, clusterHistorySettings()...))
 	for i, node := range c.Nodes {
 		node.Command = append(network.Enter(i), node.Command...)

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,14 +165,20 @@ func withConn(addr string, use func(*client.Conn) error) error {
 // settleTimeout bounds the wait for a broker that is left in peace.
 const settleTimeout = time.Minute
 
-// eventually tries until it succeeds or settleTimeout has passed.
-func eventually(try func(context.Context) error) error {
+// eventually tries until it succeeds or settleTimeout has passed. An attempt that this cuts short says little, so
+// it then returns the error before.
+func eventually(try func(context.Context) error) (last error) {
 	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 	defer cancel()
 	for {
-		if err := try(ctx); err == nil || ctx.Err() != nil {
-			return err
+		err := try(ctx)
+		if err == nil {
+			return nil
 		}
+		if ctx.Err() != nil {
+			return cmp.Or(last, err)
+		}
+		last = err
 		time.Sleep(20 * time.Millisecond)
 	}
 }

@@ -5,15 +5,14 @@ import (
 	"io/fs"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
 const module = "github.com/cordwood/cordwood"
 
 // Build compiles the broker into dir and returns the binary's path. The working directory must lie in
-// this module or in one that replaces it with a checkout. The flags are for "go build".
-func Build(dir string, flags ...string) (string, error) {
+// this module or in one that replaces it with a checkout.
+func Build(dir string) (string, error) {
 	output, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		return "", fmt.Errorf("find the source of %s (run this inside its checkout): %w", module, err)
@@ -26,7 +25,7 @@ func Build(dir string, flags ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	command := exec.Command("go", slices.Concat([]string{"build", "-o", binary}, flags, []string{"./cmd/broker"})...)
+	command := exec.Command("go", "build", "-o", binary, "./cmd/broker")
 	command.Dir = root
 	if output, err := command.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the broker: %w\n%s", err, output)
