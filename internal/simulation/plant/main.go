@@ -1,16 +1,20 @@
 // Command plant shows that the simulation of a cluster can fail. It plants each of some well-known faults of
 // replication in the product, and requires the simulation to find it. Run it in the module's root:
 //
-//	go run ./internal/simulation/plant [TEXT]
+//	go run ./internal/simulation/plant [-processes] [TEXT]
 //
 // With TEXT it tries only the faults whose names contain that. It changes no file: each variant is built
 // through an overlay.
+//
+// With -processes, which needs root, the history checker must find the fault in a cluster of real processes
+// instead. That gets through far fewer rounds, and is not expected to find those that need a rare coincidence.
 package main
 
 import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -34,6 +38,9 @@ type fault struct {
 }
 
 var faults = []fault{
+	{"a new leader truncates to its high watermark", []change{{
+		"internal/replica/settle.go", "l.SetReplicated(0)", "_ = l.TruncateTo(l.Offsets().HighWatermark); l.SetReplicated(0)",
+	}}},
 	{"a new follower truncates to its high watermark", []change{{
 		"internal/replica/following.go", "\tl.Follow()\n", "\tl.Follow()\n\t_ = l.TruncateTo(l.Offsets().HighWatermark)\n",
 	}}},
@@ -59,8 +66,11 @@ var faults = []fault{
 
 var violation = regexp.MustCompile(`(?s)--- FAIL: \S+/(seed=\d+).*?violation: ([^\n]*)`)
 
+var processes = flag.Bool("processes", false, "use the history checker and real processes, in place of the simulation")
+
 func main() {
-	if err := run(strings.Join(os.Args[1:], " ")); err != nil {
+	flag.Parse()
+	if err := run(strings.Join(flag.Args(), " ")); err != nil {
 		fmt.Fprintln(os.Stderr, "plant:", err)
 		os.Exit(1)
 	}
@@ -116,6 +126,9 @@ func (f fault) try(scratch string) (string, error) {
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": replaced})
 	if err := errors.Join(err, os.WriteFile(overlayPath, overlay, 0o600)); err != nil {
 		return "", err
+	}
+	if *processes {
+		return tryProcesses(scratch, overlayPath)
 	}
 	output, err := exec.Command("go", "test", "-vet=off", "-timeout=15m", "-overlay", overlayPath, suite,
 		"-run", "^TestNothing", "-rounds", maxRounds, "-trace", "0").CombinedOutput()
