@@ -21,6 +21,8 @@ type doubt struct {
 	dispelled  task.Signal
 }
 
+func (d doubt) is(other doubt) bool { return d.dispelled == other.dispelled }
+
 // ConfirmLead returns once each follower that is in sync has followed this leader at some time since the call. Then
 // no other leader had committed anything before the call, which a broker that was paused or cut off could not
 // otherwise know. It costs a round trip and no sync, and does not need the quorum.
@@ -29,11 +31,16 @@ func (p Partition) ConfirmLead(ctx context.Context) error {
 	if s == nil {
 		return nil
 	}
+	doubts := map[int32]doubt{}
 	for _, node := range s.inSync() {
-		if node == s.node.m.nodeID {
-			continue
+		if node != s.node.m.nodeID {
+			doubts[node] = doubt{leadership: s, dispelled: task.NewSignal()}
+			s.node.raise(node, doubts[node])
+			defer s.node.withdraw(node, doubts[node])
 		}
-		if err := s.confirmWith(ctx, node); err != nil {
+	}
+	for node, d := range doubts {
+		if err := d.await(ctx, node); err != nil {
 			return err
 		}
 	}
@@ -46,20 +53,20 @@ func (s *leadership) inSync() []int32 {
 	return s.state.ISR
 }
 
-func (s *leadership) confirmWith(ctx context.Context, follower int32) error {
-	dispelled, ticker := task.NewSignal(), time.NewTicker(doubtInterval)
+// await raises the doubt again from time to time, since the follower may begin another session.
+func (d doubt) await(ctx context.Context, follower int32) error {
+	s, ticker := d.leadership, time.NewTicker(doubtInterval)
 	defer ticker.Stop()
 	for slices.Contains(s.inSync(), follower) {
 		if s.ended.Load() {
 			return kerr.NotLeaderForPartition
 		}
-		s.node.raise(follower, doubt{leadership: s, dispelled: dispelled})
 		select {
-		case <-dispelled:
+		case <-d.dispelled:
 			return nil
 		case <-ticker.C:
+			s.node.raise(follower, d)
 		case <-ctx.Done():
-			s.node.withdraw(follower, dispelled)
 			return ctx.Err()
 		}
 	}
@@ -71,7 +78,7 @@ func (n *node) raise(follower int32, d doubt) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	f := n.feeds[follower]
-	if f == nil || slices.ContainsFunc(f.doubts, func(other doubt) bool { return other.dispelled == d.dispelled }) {
+	if f == nil || slices.ContainsFunc(f.doubts, d.is) {
 		return
 	}
 	if d.sequence = f.sequence; !f.busy {
@@ -83,11 +90,11 @@ func (n *node) raise(follower int32, d doubt) {
 	f.changed.Changed()
 }
 
-func (n *node) withdraw(follower int32, dispelled task.Signal) {
+func (n *node) withdraw(follower int32, d doubt) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if f := n.feeds[follower]; f != nil {
-		f.doubts = slices.DeleteFunc(f.doubts, func(d doubt) bool { return d.dispelled == dispelled })
+		f.doubts = slices.DeleteFunc(f.doubts, d.is)
 	}
 }
 
