@@ -45,7 +45,7 @@ func crashesBy(crash Crash) string      { return "crashes: " + crash.Name }
 
 // quota is what each lap of a run must achieve anew, so that a part that stops for good is noticed however
 // late it does.
-func quota(crashes []Crash) Tally {
+func (r *run) quota() Tally {
 	wanted := Tally{
 		acknowledgedSends: 500, polledRecords: 500, fetchedOffsets: 500, lostReplies: 5, evictedCommits: 1,
 		newEndTxnRequests: 10, oldEndTxnRequests: 10, newHeartbeatRequests: 10,
@@ -63,11 +63,16 @@ func quota(crashes []Crash) Tally {
 	for _, topic := range internalTopics {
 		wanted[compactionsOf(topic)] = 1
 	}
-	for _, crash := range crashes {
-		wanted[crashesBy(crash)] = 1
-		if len(crashes) <= 2 {
-			wanted[crashesBy(crash)] = 2
+	timesEach := 2
+	// A cluster's faults take far longer. Its laps are short, and leave what is rare to the length of the run.
+	if len(r.Addrs) > 1 {
+		timesEach = 1
+		for what := range wanted {
+			wanted[what] /= 5
 		}
+	}
+	for _, crash := range r.Crashes {
+		wanted[crashesBy(crash)] = timesEach
 	}
 	return wanted
 }

@@ -115,7 +115,7 @@ func (r *run) castAll(ctx context.Context) {
 // runLaps crashes the broker until the run is long enough, or returns what a lap failed to achieve.
 func (r *run) runLaps() (stalled Tally, err error) {
 	random := rand.New(rand.NewPCG(r.Seed, 0))
-	wanted, began := quota(r.Crashes), time.Now()
+	wanted, began := r.quota(), time.Now()
 	before, lapBegan, lived := r.counted(), began, time.Duration(0)
 	for {
 		// The longer a lap takes, the longer the broker lives, so that a slow machine gets something done.
