@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/journal"
@@ -225,4 +226,23 @@ func repairMetricRows(t *testing.T) map[string]string {
 	l := c.nodes[leader].log("orchard")
 	eventually(t, "one of two holes is restored", func() bool { return len(l.Restored()) == 1 })
 	return metricRows(t, c.nodes[leader].metrics)
+}
+
+func TestAReplicaThatWasAssignedAwayAndBackWhileDownIsCopiedAfresh(t *testing.T) {
+	t.Parallel()
+	c, leader := startOrchard(t, map[string]string{"log.cleaner.backoff.ms": "20"},
+		"cleanup.policy=compact", "delete.retention.ms=0", "min.cleanable.dirty.ratio=0", "max.compaction.lag.ms=1")
+	away := others(leader)[0]
+	reassign := func(target ...int32) {
+		_, err := c.admin().AlterPartitionAssignments(bounded(t), kadm.AlterPartitionAssignmentsReq{"orchard": {0: target}})
+		must(t, err)
+		c.awaitPartition("orchard", "it is reassigned", func(p metadata.Partition) bool { return len(p.Replicas) == len(target) })
+	}
+	c.stop(away)
+	reassign(others(away)...)
+	must(t, c.client().ProduceSync(bounded(t), &kgo.Record{Topic: "orchard", Key: []byte("apple")}).FirstErr())
+	c.awaitValues("orchard", fruit[1:], others(away)...)
+	reassign(1, 2, 3)
+	c.start(away)
+	c.awaitWhole(fruit[1:])
 }
