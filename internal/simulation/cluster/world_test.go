@@ -23,7 +23,7 @@ const (
 	patience = 2 * time.Minute
 )
 
-var traceFlag = flag.Int("trace", 150, "how many lines of its trace a failure prints")
+var linesFlag = flag.Int("lines", 150, "how many lines of its trace a failure prints")
 
 // dice is a source of chance that is safe for concurrent use.
 type dice struct {
@@ -124,7 +124,7 @@ func (w *world) end(cancel context.CancelFunc) {
 	}
 	w.running.Wait()
 	if w.t.Failed() {
-		w.t.Log("the trace ends in:\n" + strings.Join(w.trace[max(0, len(w.trace)-*traceFlag):], "\n"))
+		w.t.Log("the trace ends in:\n" + strings.Join(w.trace[max(0, len(w.trace)-*linesFlag):], "\n"))
 	}
 }
 

@@ -131,7 +131,7 @@ func (f fault) try(scratch string) (string, error) {
 		return tryProcesses(scratch, overlayPath)
 	}
 	output, err := exec.Command("go", "test", "-vet=off", "-timeout=15m", "-overlay", overlayPath, suite,
-		"-run", "^TestNothing", "-rounds", maxRounds, "-trace", "0").CombinedOutput()
+		"-run", "^TestNothing", "-rounds", maxRounds, "-lines", "0").CombinedOutput()
 	if err == nil {
 		return "", nil
 	}
