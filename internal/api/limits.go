@@ -19,7 +19,7 @@ const (
 	entryBytes = 256
 	// descriptionBytes is for the settings of one resource.
 	descriptionBytes = 16 << 10
-	// listingBytes is for an answer whose size only a coordinator knows.
+	// listingBytes is for an answer whose size is not known until it is made.
 	listingBytes = 1 << 20
 	// jsonFactor times its size is for one of Cordwood's own requests.
 	jsonFactor = 4
@@ -91,9 +91,14 @@ func (c call) answerBytes(request kmsg.Request) int {
 		return wholeGroups(request) * everything()
 	case *kmsg.DescribeLogDirsRequest, *kmsg.ElectLeadersRequest, *kmsg.ListConfigResourcesRequest, *kmsg.ListPartitionReassignmentsRequest:
 		return everything()
-	case *kmsg.ListGroupsRequest, *kmsg.DescribeGroupsRequest, *kmsg.ConsumerGroupDescribeRequest, *kmsg.DescribeProducersRequest,
-		*kmsg.ListTransactionsRequest, *kmsg.DescribeTransactionsRequest, *kmsg.DescribeACLsRequest, *kmsg.DeleteACLsRequest,
-		*kmsg.DescribeClientQuotasRequest, *kmsg.DescribeUserSCRAMCredentialsRequest:
+	case *kmsg.ListGroupsRequest:
+		return c.groups.Count() * entryBytes
+	case *kmsg.ListTransactionsRequest:
+		return c.transactions.Count() * entryBytes
+	case *kmsg.DescribeACLsRequest:
+		return c.replicas.Image().ACLCount() * entryBytes
+	case *kmsg.DescribeGroupsRequest, *kmsg.ConsumerGroupDescribeRequest, *kmsg.DescribeProducersRequest, *kmsg.DescribeTransactionsRequest,
+		*kmsg.DeleteACLsRequest, *kmsg.DescribeClientQuotasRequest, *kmsg.DescribeUserSCRAMCredentialsRequest:
 		return listingBytes
 	}
 	return 0

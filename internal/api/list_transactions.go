@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/group"
 )
 
 func (c call) listTransactions(ctx context.Context, request *kmsg.ListTransactionsRequest) *kmsg.ListTransactionsResponse {
@@ -58,7 +60,7 @@ func wholeMatch(pattern *string) (*regexp.Regexp, error) {
 		return nil, nil
 	}
 	// Alone first, or a stray parenthesis could pair with one of the wrapper's.
-	if _, err := regexp.Compile(*pattern); err != nil {
+	if err := group.CheckRegex(*pattern); err != nil {
 		return nil, err
 	}
 	return regexp.Compile("^(?:" + *pattern + ")$")

@@ -277,6 +277,10 @@ func TestDescribeAndListTransactions(t *testing.T) {
 		expect(t, "by pattern", states, since(version, 2, both[1:], both))
 		_, response = list(func(r *kmsg.ListTransactionsRequest) { r.TransactionalIDPattern = new("a)(b") })
 		expectCode(t, "a bad pattern", response.ErrorCode, since(version, 2, kerr.InvalidRegularExpression, nil))
+		_, response = list(func(r *kmsg.ListTransactionsRequest) {
+			r.TransactionalIDPattern = new("(abcdefghijklmnopqrstuvwxyz){1000}")
+		})
+		expectCode(t, "a costly pattern", response.ErrorCode, since(version, 2, kerr.InvalidRegularExpression, nil))
 	})
 }
 

@@ -30,15 +30,21 @@ type regex struct {
 	matchedAt           uint64
 }
 
-// checkRegex leaves the syntax to Go, which follows RE2 as Kafka does.
 func (v visit) checkRegex(expression string) error {
 	switch c := v.consumer; {
 	case expression == "" || c != nil && c.regexes[expression] != nil:
 		return nil
-	case len(expression) > maxRegexBytes:
-		return fmt.Errorf("%w: it is longer than %d bytes", kerr.InvalidRegularExpression, maxRegexBytes)
 	case c != nil && len(c.regexes) >= maxRegexes:
 		return v.refuse(kerr.GroupMaxSizeReached, fmt.Sprintf("a group may have at most %d different regular expressions", maxRegexes))
+	}
+	return CheckRegex(expression)
+}
+
+// CheckRegex refuses a client's expression if it is malformed, or would cost too much to compile and match. It leaves the
+// syntax to Go, which follows RE2 as Kafka does.
+func CheckRegex(expression string) error {
+	if len(expression) > maxRegexBytes {
+		return fmt.Errorf("%w: it is longer than %d bytes", kerr.InvalidRegularExpression, maxRegexBytes)
 	}
 	parsed, err := syntax.Parse(expression, syntax.Perl)
 	if err != nil {

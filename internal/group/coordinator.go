@@ -45,6 +45,7 @@ type Client struct {
 // changed or reports is durable, and none keeps a byte slice of its request.
 type Coordinator struct {
 	replicas *replica.Manager
+	usage    *usage
 	runtime  *coordinator.Runtime[*shard]
 	stop     context.CancelFunc
 	watching sync.WaitGroup
@@ -62,7 +63,7 @@ func Start(options Options) *Coordinator {
 		warnings:      rate.Sometimes{Interval: 10 * time.Second},
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c := &Coordinator{replicas: options.Replicas, stop: stop}
+	c := &Coordinator{replicas: options.Replicas, usage: &shared.usage, stop: stop}
 	image, changed := c.replicas.Watch()
 	c.runtime = coordinator.Start(coordinator.Options[*shard]{
 		Replicas: options.Replicas, Topic: replica.OffsetsTopic, Logger: options.Logger, Metrics: options.Metrics,

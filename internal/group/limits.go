@@ -70,6 +70,9 @@ type usage struct {
 	shares sync.Map
 }
 
+// Count returns about how many groups List would.
+func (c *Coordinator) Count() int { return int(c.usage.total.groups.Load()) }
+
 // startAgain returns the share of a new shard, and forgets that of the one it replaces.
 func (u *usage) startAgain(partition int32) *tally {
 	share := &tally{}

@@ -50,3 +50,6 @@ func (c *Coordinator) List(ctx context.Context) (found []Description, _ error) {
 	})
 	return found, err
 }
+
+// Count returns about how many transactional ids List would.
+func (c *Coordinator) Count() int { return c.countedIDs() }
