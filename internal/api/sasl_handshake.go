@@ -27,7 +27,7 @@ func (c call) saslHandshake(ctx context.Context, body []byte, reply *wire.Reply)
 	case s.exchange != nil, s.identity != nil && c.version == 0:
 		err = fmt.Errorf("%w: a SaslHandshake came out of turn", kerr.IllegalSaslState)
 	default:
-		s.exchange, err = s.gate.Begin(ctx, request.Mechanism, c.image(), c.client.Remote, s.identity)
+		s.exchange, err = s.gate.Begin(ctx, request.Mechanism, c.image, c.client.Remote, s.identity)
 	}
 	if err != nil {
 		reply.ThenClose = errors.New(explain(err))

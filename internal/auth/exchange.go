@@ -37,9 +37,9 @@ type step struct {
 	expires time.Time
 }
 
-// Begin starts an exchange against the users in image. A client that signs in again, for which earlier
+// Begin starts an exchange against the users in the latest image. A client that signs in again, for which earlier
 // is not nil, must keep its mechanism and its principal. An error wraps a Kafka error for the client.
-func (g *Gate) Begin(ctx context.Context, name string, image *metadata.Image, remote netip.AddrPort, earlier *Identity) (*Exchange, error) {
+func (g *Gate) Begin(ctx context.Context, name string, image func() *metadata.Image, remote netip.AddrPort, earlier *Identity) (*Exchange, error) {
 	mechanism, offered := g.mechanism(name)
 	if !offered || earlier != nil && earlier.Mechanism != name {
 		reason := "the client asks for a mechanism other than " + strings.Join(g.Mechanisms(), ", ")

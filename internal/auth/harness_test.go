@@ -94,7 +94,7 @@ func open(t testing.TB, protocol string, settings ...string) *fixture {
 
 func (f *fixture) begin(t *testing.T, mechanism string) *Exchange {
 	t.Helper()
-	exchange, err := f.Begin(t.Context(), mechanism, f.image, netip.AddrPort{}, nil)
+	exchange, err := f.Begin(t.Context(), mechanism, func() *metadata.Image { return f.image }, netip.AddrPort{}, nil)
 	must(t, err)
 	return exchange
 }

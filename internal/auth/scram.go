@@ -28,6 +28,7 @@ const (
 // wrong password. The library's errors quote the client's messages, so they are dropped.
 type scramExchange struct {
 	mechanism    string
+	image        func() *metadata.Image
 	conversation *scram.ServerConversation
 	credential   metadata.SetCredential
 	known        bool
@@ -35,10 +36,10 @@ type scramExchange struct {
 	clientFirst, serverFirst string
 }
 
-func newScramExchange(mechanism string, image *metadata.Image) *scramExchange {
-	e := &scramExchange{mechanism: mechanism}
+func newScramExchange(mechanism string, image func() *metadata.Image) *scramExchange {
+	e := &scramExchange{mechanism: mechanism, image: image}
 	server, _ := scram.HashGeneratorFcn(metadata.ScramHash(mechanism)).NewServer(func(user string) (scram.StoredCredentials, error) {
-		e.credential, e.known = credentialOrDecoy(image, user, mechanism)
+		e.credential, e.known = credentialOrDecoy(image(), user, mechanism)
 		return scram.StoredCredentials{
 			KeyFactors: scram.KeyFactors{Salt: string(e.credential.Salt), Iters: int(e.credential.Iterations)},
 			StoredKey:  e.credential.StoredKey, ServerKey: e.credential.ServerKey,
@@ -65,7 +66,9 @@ func (e *scramExchange) step(_ context.Context, message string) (step, *failure)
 		reply, proven = e.finishWithRepeatedNonce(message)
 	}
 	user := e.conversation.Username()
-	if !proven || !e.known {
+	// A client can draw an exchange out until after its password has been changed or deleted.
+	latest, _ := e.image().Credential(user, e.mechanism)
+	if !proven || !e.known || !hmac.Equal(latest.StoredKey, e.credential.StoredKey) {
 		return step{}, wrongPassword(user, e.known)
 	}
 	return step{reply: reply, user: user}, actingAs(user, e.conversation.AuthzID())
