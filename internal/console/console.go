@@ -98,7 +98,7 @@ func Serve(listener net.Listener, options Options) *Server {
 	s := &Server{
 		http: &http.Server{
 			Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
-			ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+			ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout, ConnState: new(connections).track,
 		},
 		addr: listener.Addr(),
 		done: make(chan struct{}),

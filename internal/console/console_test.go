@@ -1,12 +1,14 @@
 package console
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
@@ -130,5 +132,25 @@ func TestCloseDropsOpenConnections(t *testing.T) {
 	}
 	if n, err := conn.Read(make([]byte, 1)); err == nil {
 		t.Errorf("read %d bytes after Close", n)
+	}
+}
+
+func TestIdleConnectionsMakeWayForAProbe(t *testing.T) {
+	_, addr := serve(t, Options{Status: func() Status { return Status{Phase: Serving} }})
+	var idle []net.Conn
+	for range maxConnections {
+		conn, err := net.Dial("tcp", addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		idle = append(idle, conn)
+	}
+	if got := request(t, http.MethodGet, addr, "/readyz"); got.code != http.StatusOK {
+		t.Errorf("got %+v", got)
+	}
+	_ = idle[0].SetReadDeadline(time.Now().Add(readTimeout / 2)) // The read shows a failure.
+	if _, err := idle[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the oldest connection gave %v", err)
 	}
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -142,7 +141,7 @@ func (c *connection) serveRequest(ctx context.Context) error {
 		c.seatPeer()
 	}
 	if throttle > 0 {
-		c.pause(ctx, throttle)
+		return c.pause(ctx, throttle)
 	}
 	return nil
 }
@@ -182,15 +181,25 @@ func (c *connection) handle(ctx context.Context, frame []byte, route Route) (rep
 	return reply, nil
 }
 
-// pause does not end when the client hangs up: requests with acks=0 may still be waiting to be read.
-func (c *connection) pause(ctx context.Context, duration time.Duration) {
+// pause does not end as soon as the client hangs up: requests with acks=0 may still be waiting to be read. But a
+// throttle can last for days, and a client that has gone must not keep its place for longer than an idle one.
+func (c *connection) pause(ctx context.Context, duration time.Duration) error {
 	timer := time.NewTimer(duration)
 	defer timer.Stop()
+	idle := time.Tick(c.server.options.IdleTimeout)
 	c.account.input.begin(time.Now().Add(parkingAllowance))
 	defer c.account.input.end()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
+	for {
+		select {
+		case <-timer.C:
+			return nil
+		case <-ctx.Done():
+			return nil
+		case <-idle:
+			if c.link.hasHungUp() {
+				return errIdle
+			}
+		}
 	}
 }
 
@@ -301,13 +310,7 @@ func (c *connection) checkHangup() {
 	if !c.inBarrier.Load() {
 		return
 	}
-	hungUp := false
-	err := c.link.raw.Control(func(fd uintptr) {
-		polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN | pollHangup}}
-		_, err := unix.Poll(polled, 0)
-		hungUp = err == nil && polled[0].Revents&(pollHangup|unix.POLLERR) != 0
-	})
-	if hungUp || err != nil {
+	if c.link.hasHungUp() {
 		c.cancel()
 	} else {
 		c.hangupTimer.Reset(hangupCheckInterval)

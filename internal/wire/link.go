@@ -5,6 +5,8 @@ import (
 	"net"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // link is a client's socket, with TLS over it on a secure listener.
@@ -32,6 +34,16 @@ func (l *link) read(fd uintptr, into []byte) (int, error) {
 		}
 	}
 	return total, nil
+}
+
+// hasHungUp reports whether the client has gone, even if it has left bytes to read.
+func (l *link) hasHungUp() (hungUp bool) {
+	err := l.raw.Control(func(fd uintptr) {
+		polled := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN | pollHangup}}
+		_, err := unix.Poll(polled, 0)
+		hungUp = err == nil && polled[0].Revents&(pollHangup|unix.POLLERR) != 0
+	})
+	return hungUp || err != nil
 }
 
 // sayGoodbye tells a TLS client that the connection ends here, if that can be done without waiting.

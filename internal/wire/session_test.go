@@ -75,3 +75,12 @@ func TestReplyIsWrittenBeforeACloseOrAThrottle(t *testing.T) {
 		client.expectClosed()
 	}
 }
+
+func TestThrottledClientThatHasGoneGivesUpItsPlace(t *testing.T) {
+	server := serveOver(t, nil, signIn{}, Options{IdleTimeout: 500 * time.Millisecond, AuthenticationTimeout: time.Hour})
+	client := dial(t, server)
+	client.send(frame(overlappingKey, 1, []byte("throttle")))
+	client.expect(1, []byte("throttle"))
+	_ = client.Close()
+	expectDropped(t, server, "idle")
+}
