@@ -75,7 +75,7 @@ func (c call) createACLs(request *kmsg.CreateACLsRequest) *kmsg.CreateACLsRespon
 	if len(edits) > 0 {
 		_, commitErr = c.replicas.Commit(edits...)
 	}
-	c.logACLs("created ACLs", edits, commitErr)
+	c.logACLs(edits, commitErr)
 	response := kmsg.NewPtrCreateACLsResponse()
 	for _, err := range errs {
 		code, message := c.failure(cmp.Or(err, commitErr))
@@ -97,7 +97,7 @@ func (c call) deleteACLs(request *kmsg.DeleteACLsRequest) *kmsg.DeleteACLsRespon
 			return edits, nil
 		})
 	}
-	c.logACLs("deleted ACLs", edits, refusal)
+	c.logACLs(edits, refusal)
 	response := kmsg.NewPtrDeleteACLsResponse()
 	for i, err := range errs {
 		var result kmsg.DeleteACLsResponseResult
@@ -134,8 +134,26 @@ func planDeletions(image *metadata.Image, filters []kmsg.DeleteACLsRequestFilter
 	return edits
 }
 
-func (c call) logACLs(outcome string, edits []metadata.Edit, err error) {
-	if err == nil && len(edits) > 0 {
-		c.logger.Info(outcome, "count", len(edits), "principal", c.client.Principal, "client", c.client.Remote)
+// logACLs names the first ACLs of a change, and counts the rest.
+func (c call) logACLs(edits []metadata.Edit, err error) {
+	const maxListed = 100
+	if err != nil {
+		return
+	}
+	logger := c.logger.With("by", c.client.Principal, "client", c.client.Remote)
+	for _, edit := range edits[:min(len(edits), maxListed)] {
+		var a metadata.ACL
+		outcome := "created an ACL"
+		switch edit := edit.(type) {
+		case metadata.CreateACL:
+			a = metadata.ACL(edit)
+		case metadata.DeleteACL:
+			a, outcome = metadata.ACL(edit), "deleted an ACL"
+		}
+		logger.Info(outcome, "permission", a.Permission.String(), "principal", a.Principal, "host", a.Host, "operation", a.Operation.String(),
+			"resource_type", a.ResourceType.String(), "pattern", a.PatternType.String(), "resource", a.Name)
+	}
+	if len(edits) > maxListed {
+		logger.Info("changed more ACLs than are listed", "count", len(edits)-maxListed)
 	}
 }

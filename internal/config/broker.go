@@ -220,6 +220,7 @@ func (b *Broker) Warn(logger *slog.Logger) {
 		logger.Warn("ignoring Kafka settings that do not apply here", "settings", strings.Join(b.ignored, ", "))
 	}
 	b.warnOfListeners(logger)
+	b.warnOfAuthorizer(logger)
 	for _, key := range b.unknown {
 		logger.Warn("ignoring an unknown setting"+key.suggestion, "setting", key.name, "from", key.origin)
 	}

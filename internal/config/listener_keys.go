@@ -148,9 +148,9 @@ func (b *Broker) TakeReloads(changes []Change) (listeners []string, others []Cha
 			others = append(others, change)
 			continue
 		}
-		view, open := b.viewOf(owner)
-		if !open {
-			return nil, nil, fmt.Errorf("%w: there is no listener %s", kerr.InvalidConfig, quote(owner))
+		view, _ := b.viewOf(owner)
+		if !slices.ContainsFunc(b.Listeners, func(l Listener) bool { return l.Name == view.listener }) {
+			return nil, nil, fmt.Errorf("%w: this node has no listener %s", kerr.InvalidConfig, quote(owner))
 		}
 		if !strings.HasSuffix(s.name, ".type") && strings.TrimSpace(*change.Value) != view.value(s.name).text {
 			return nil, nil, fmt.Errorf("%w: %s is read only at the start; to renew a certificate, replace the file, which is then reloaded",

@@ -96,8 +96,8 @@ func TestListenNeverWeakensProtection(t *testing.T) {
 
 func TestSlipsInSecuritySettingsWarn(t *testing.T) {
 	const lineOfAKey = "MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0wawIBAQQg"
-	got := warnings(load(t, Sources{File: fileOf(t, "sasl.enabled.mechanisms=PLAIN", "listener.name.plaintext.ssl.client.auht=required", lineOfAKey)}))
-	for _, want := range []string{"protect nothing", "did you mean listener.name.plaintext.ssl.client.auth?", "looks like a line of a key"} {
+	got := warnings(load(t, Sources{File: fileOf(t, "sasl.enabled.mechanisms=PLAIN", "listener.name.plaintext.ssl.client.auht=required", lineOfAKey, "super.users=User:a")}))
+	for _, want := range []string{"protect nothing", "did you mean listener.name.plaintext.ssl.client.auth?", "looks like a line of a key", "without authorizer.class.name"} {
 		if !strings.Contains(got, want) || strings.Contains(got, lineOfAKey) {
 			t.Errorf("want %s, and no key, in\n%s", want, got)
 		}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"log/slog"
 	"slices"
 	"strings"
 )
@@ -47,6 +48,12 @@ var aclTable = []setting{
 		doc:      "The file that refusals are written to, as lines of JSON, in place of the broker's log.",
 		toBroker: func(b *Broker, v value) { b.ACL.AuditFile = v.text },
 	},
+}
+
+func (b *Broker) warnOfAuthorizer(logger *slog.Logger) {
+	if !b.ACL.Enabled && (len(b.ACL.SuperUsers) > 0 || b.ACL.AuditFile != "") {
+		logger.Warn("super.users and authorizer.audit.file do nothing without authorizer.class.name, so every client may do everything")
+	}
 }
 
 // splitPrincipals splits at semicolons, since the name in a certificate has commas.
