@@ -142,6 +142,34 @@ func TestABackupFollowsTheLeaderAndCopiesNothingTwice(t *testing.T) {
 	grown.awaitValues("t", append(want[7:], "alone", "grown"), 1, 2, 3)
 }
 
+func TestABackupDoesNotJoinALogThatHasDiverged(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, nil)
+	c.createTopic("t", 1, 2, "unclean.leader.election.enable=true")
+	c.createTopic("compacted", 1, 3, "cleanup.policy=compact", "min.insync.replicas=2")
+	c.produce("t", "a")
+	c.produce("compacted", "a")
+	replicas, store := c.awaitInSync("t", 2).Replicas, backup.NewDirStore(crashfs.New(1), "/store")
+	c.stop(replicas[1])
+	c.produce("t", "lost")
+	c.backUp(store, noNotes(t))
+	c.cut(replicas[0])
+	c.start(replicas[1])
+	c.produce("t", "kept", "b")
+	c.produce("compacted", "b")
+	var notes []string
+	c.backUp(store, backup.Reporter{Progress: func(int64, int64) {}, Note: func(note string) { notes = append(notes, note) }})
+	if len(notes) == 0 || !strings.Contains(notes[0], "t-0 is not as the last backup found it at offset 1") {
+		t.Errorf("the notes are %q", notes)
+	}
+	for generation, want := range map[int64][]string{1: {"a", "lost", "a"}, 2: {"a", "kept", "b", "a", "b"}} {
+		restored := restoreOnto(t, crashfs.New(2), store, generation)
+		if got := append(committedIn(t, restored.Broker, "t", 0), committedIn(t, restored.Broker, "compacted", 0)...); !slices.Equal(got, want) {
+			t.Errorf("generation %d has %q", generation, got)
+		}
+	}
+}
+
 func TestABackupOfAClusterDividesNoTransaction(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, nil)
@@ -276,14 +304,14 @@ func TestTheToolsOnANodesDirectory(t *testing.T) {
 	c := startCluster(t, nil)
 	c.createTopic("spread", 3, 1)
 	c.createTopic("t", 1, 3)
-	c.produce("t", "a")
+	c.produce("t", "a", "b")
 	credential := metadata.NewCredential("alice", "SCRAM-SHA-256", 4096, []byte("a salt for alice"), []byte("password"))
 	_, err := c.nodes[1].replicas.Commit(credential)
 	must(t, err)
 	c.cut(1)
 	c.nodes[1].disk = crashfs.New(9) // It is sent all the metadata at once.
 	c.start(1)
-	c.awaitValues("t", []string{"a"}, 1)
+	c.awaitValues("t", []string{"a", "b"}, 1, 2)
 	c.stop(1)
 	c.stop(2)
 	c.cut(3)
@@ -303,4 +331,12 @@ func TestTheToolsOnANodesDirectory(t *testing.T) {
 			t.Errorf("node %d has %d problems: %v", id, summary.Problems, err)
 		}
 	}
+
+	must(t, c.nodes[2].disk.Corrupt("/data/t-0/00000000000000000000.log", 62, []byte("xx")))
+	repaired, err := inspect.Repair(t.Context(), "/data", inspect.Options{FS: c.nodes[2].disk})
+	if must(t, err); repaired.Found == 0 || len(repaired.Remaining) > 0 {
+		t.Errorf("the repair: %+v", repaired)
+	}
+	c.start(1, 2, 3)
+	c.awaitValues("t", []string{"a", "b"}, 2) // What it lost comes from another replica.
 }

@@ -26,7 +26,7 @@ func (c call) lease(ctx context.Context, request extension.LeaseRequest) (extens
 		}
 		request.Name = leaseOf(c.client.Principal, request.Name)
 	}
-	return c.retention.Lease(ctx, request)
+	return c.retention.Lease(ctx, request, c.holdsOnCluster(opClusterAction))
 }
 
 // needToLease drops the positions in topics that do not exist, so that a caller without rights cannot take up

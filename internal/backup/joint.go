@@ -48,7 +48,7 @@ func (p *pass) join(ctx context.Context, partition *partitionCopy) error {
 	if first.Bytes <= 0 {
 		rest = rest[1:]
 	}
-	partition.Joint, partition.segments, partition.Segments = joint, append(kept, rest...), nil
+	partition.Joint, partition.segments, partition.Segments = joint, slices.Concat(kept, rest), nil
 	for _, s := range partition.segments {
 		partition.Segments = append(partition.Segments, s.CutSegment)
 	}

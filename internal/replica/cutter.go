@@ -210,6 +210,9 @@ func (c *Cutter) note(id uint64, offsets bool) error {
 			if state.Leader != c.m.nodeID || err != nil || p.CheckHighWatermark() != nil {
 				continue
 			}
+			if len(p.Log.Holes()) > 0 { // A backup would keep the filler, in place of records that can still be restored.
+				return fmt.Errorf("%w: %s is damaged, and waits for another replica to restore it from", kerr.LeaderNotAvailable, p.Log.Name())
+			}
 			described, still, err := catch(p)
 			if err != nil {
 				return fmt.Errorf("%s-%d cannot be read: %w", stored.Name, state.Index, err)

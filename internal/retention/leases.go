@@ -50,12 +50,13 @@ func (m *Manager) noticeLeases() {
 	m.awaitLeases()
 }
 
-// Lease sets, renews or drops a lease. Once it returns, retention takes nothing that the lease holds.
+// Lease sets, renews or drops a lease. Once it returns, retention takes nothing that the lease holds. Half of the
+// room for leases is kept for trusted callers, so that no reader can keep a backup from holding its records.
 //
 // In a cluster every broker is given all of it, since any may come to lead. One that misses it has its name from
 // the metadata, and cuts nothing until the next renewal.
-func (m *Manager) Lease(ctx context.Context, request extension.LeaseRequest) (response extension.LeaseResponse, _ error) {
-	if err := m.setLease(request, true); err != nil {
+func (m *Manager) Lease(ctx context.Context, request extension.LeaseRequest, trusted bool) (response extension.LeaseResponse, _ error) {
+	if err := m.setLease(request, trusted, true); err != nil {
 		return response, err
 	}
 	response.Gone = m.gone(request.From)
@@ -70,7 +71,7 @@ func (m *Manager) Lease(ctx context.Context, request extension.LeaseRequest) (re
 
 // ShareLease takes a lease that another broker was given.
 func (m *Manager) ShareLease(_ context.Context, request extension.LeaseRequest) (extension.LeaseResponse, error) {
-	if err := m.setLease(request, false); err != nil {
+	if err := m.setLease(request, true, false); err != nil {
 		return extension.LeaseResponse{}, err
 	}
 	return extension.LeaseResponse{Gone: m.gone(request.From)}, nil
@@ -94,7 +95,7 @@ func (m *Manager) gone(from []extension.Position) (starts []extension.Position) 
 }
 
 // setLease with record has the metadata say that the lease exists, or no longer does.
-func (m *Manager) setLease(request extension.LeaseRequest, record bool) error {
+func (m *Manager) setLease(request extension.LeaseRequest, trusted, record bool) error {
 	edit := metadata.SetLease{Name: request.Name}
 	if len(request.From) > 0 {
 		if edit.Millis = request.Millis; edit.Millis <= 0 || edit.Millis > maxLeaseTime.Milliseconds() {
@@ -122,8 +123,12 @@ func (m *Manager) setLease(request extension.LeaseRequest, record bool) error {
 			count, positions = count+1, positions+len(other.from)
 		}
 	}
-	_, renewal := m.leases[edit.Name]
-	fits := count <= metadata.MaxLeases && positions <= maxLeasedPositions
+	old, renewal := m.leases[edit.Name]
+	maxCount, maxPositions := metadata.MaxLeases, maxLeasedPositions
+	if !trusted && (!renewal || old.from == nil || len(from) > len(old.from)) {
+		maxCount, maxPositions = maxCount/2, maxPositions/2
+	}
+	fits := count <= maxCount && positions <= maxPositions
 	if edit.Millis == 0 {
 		delete(m.leases, edit.Name)
 	} else if fits {
@@ -132,7 +137,7 @@ func (m *Manager) setLease(request extension.LeaseRequest, record bool) error {
 	m.mu.Unlock()
 	if edit.Millis != 0 && !fits {
 		return fmt.Errorf("%w: there may be %d leases, on %d partitions in all; wait for a backup or a replay to end",
-			kerr.PolicyViolation, metadata.MaxLeases, maxLeasedPositions)
+			kerr.PolicyViolation, maxCount, maxPositions)
 	}
 	// This broker's image may not have a lease yet that another has only just begun.
 	if dropped := renewal && edit.Millis == 0; !record || !dropped && m.replicas.Image().Leases()[edit.Name] == edit.Millis {
