@@ -222,3 +222,20 @@ func TestAPlanNamesNoHiddenGroupAndALeaseIsItsOwners(t *testing.T) {
 		t.Errorf("want %s in %s", behind.group, got)
 	}
 }
+
+func TestAReaderCannotTakeTheLeasesThatABackupNeeds(t *testing.T) {
+	s := startGuarded(t, nil)
+	admin, c := s.dial(), s.dialAs(alice)
+	from := []extension.Position{{TopicID: admin.newTopic(1).id}}
+	admin.createACLs(readTopic.acl(allow))
+	granted := 0
+	for i := range 129 {
+		if _, err := extension.Lease.Send(t.Context(), ownRequestor{c}, extension.LeaseRequest{Name: strings.Repeat("r", i+1), Millis: 60_000, From: from}); err == nil {
+			granted++
+		}
+	}
+	_, err := extension.Lease.Send(t.Context(), ownRequestor{admin}, extension.LeaseRequest{Name: "backup", Millis: 60_000, From: from})
+	if must(t, err); granted != 128 {
+		t.Errorf("the reader got %d leases", granted)
+	}
+}
