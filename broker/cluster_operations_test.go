@@ -71,8 +71,8 @@ func TestAThrottleHoldsOnlyTheReplicasThatAreCatchingUp(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, nil)
 			c.setForAll(side+".replication.throttled.rate", "1")
-			c.createOn("slow", []int32{1, 3}, side+".replication.throttled.replicas", map[string]string{"leader": "0:1,0:3", "follower": "*"}[side])
-			c.createOn("free", []int32{1})
+			c.createWith("slow", []int32{1, 3}, side+".replication.throttled.replicas", map[string]string{"leader": "0:1,0:3", "follower": "*"}[side])
+			c.createWith("free", []int32{1})
 			values := []string{rand.Text(), rand.Text(), rand.Text()}
 			c.produce("slow", values...)
 			c.produce("free", values...)
@@ -106,7 +106,7 @@ func TestStatusSaysWhoCanCatchUpEvenAfterAnElection(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, nil)
 	for _, topic := range []string{"cut", "kept"} {
-		c.createOn(topic, []int32{1, 2, 3})
+		c.createWith(topic, []int32{1, 2, 3})
 		c.produce(topic, "a", "b")
 	}
 	before, err := c.nodes[1].log("kept").Size()
@@ -161,7 +161,7 @@ func TestANodeIsReadyOnceItsReplicasAreInSync(t *testing.T) {
 	must(t, <-started)
 	waiter.Broker = early
 
-	c.createOn("t", []int32{2, 3}, "leader.replication.throttled.replicas", "*")
+	c.createWith("t", []int32{2, 3}, "leader.replication.throttled.replicas", "*")
 	for id := range c.nodes {
 		c.awaitPage(id, "/metrics", 200, "cordwood_ready 1\n", "cordwood_offline_partitions 0\n", "cordwood_quorum_leader 1\n", "cordwood_fenced 0\n")
 	}
@@ -179,8 +179,8 @@ func TestReplicasMoveBetweenDirectoriesAndFailWithThem(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, map[string]string{"log.dirs": "/a,/b"})
 	admin := c.admin()
-	c.createOn("t", []int32{1, 2, 3})
-	c.createOn("other", []int32{1, 2})
+	c.createWith("t", []int32{1, 2, 3})
+	c.createWith("other", []int32{1, 2})
 	c.produce("t", "a")
 	move := func(id int32, topic, dir string) error {
 		request := kadm.AlterReplicaLogDirsReq{}

@@ -45,8 +45,8 @@ func askNode[Response kmsg.Response](c *testCluster, id int32, request kmsg.Requ
 	return response
 }
 
-// createOn makes a topic of one partition with the given replicas, and settings as KEY, VALUE.
-func (c *testCluster) createOn(name string, replicas []int32, settings ...string) metadata.TopicID {
+// createWith makes a topic of one partition with the given replicas, and settings as KEY, VALUE.
+func (c *testCluster) createWith(name string, replicas []int32, settings ...string) metadata.TopicID {
 	c.t.Helper()
 	topic := kmsg.CreateTopicsRequestTopic{
 		Topic: name, NumPartitions: -1, ReplicationFactor: -1, ReplicaAssignment: []kmsg.CreateTopicsRequestTopicReplicaAssignment{{Replicas: replicas}},
@@ -123,9 +123,9 @@ func (c *testCluster) stall(id int32, topic string) (release func()) {
 func TestWaitingRequestsAreToldOfTheNewLeader(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, nil)
-	id := c.createOn("t", []int32{1, 2, 3}, "segment.ms", "1")
-	c.createOn("stays", []int32{1})
-	c.createOn("elsewhere", []int32{3})
+	id := c.createWith("t", []int32{1, 2, 3}, "segment.ms", "1")
+	c.createWith("stays", []int32{1})
+	c.createWith("elsewhere", []int32{3})
 	c.produce("t", "a")
 	opening := fetchOf(id, 1, "", 0)
 	opening.SessionEpoch = 0
@@ -188,7 +188,7 @@ func TestConsumersReadFromTheirRack(t *testing.T) {
 		n.settings["broker.rack"] = fmt.Sprint("rack", id)
 	}
 	c.start(1, 2, 3)
-	id := c.createOn("t", []int32{1, 2, 3})
+	id := c.createWith("t", []int32{1, 2, 3})
 	c.produce("t", "a", "b")
 	c.awaitValues("t", []string{"a", "b"}, 2, 3)
 	fetch := func(node int32, offset int64, rack string) string {
@@ -216,7 +216,7 @@ func TestElections(t *testing.T) {
 	c.add(2, "broker")
 	c.add(3, "broker")
 	c.start(1, 2, 3)
-	c.createOn("t", []int32{2, 3})
+	c.createWith("t", []int32{2, 3})
 	wantEqual[error](t, "at first", c.elect("t", kadm.ElectPreferredReplica), kerr.ElectionNotNeeded)
 	c.stop(2)
 	wantEqual[error](t, "while it is down", c.elect("t", kadm.ElectPreferredReplica), kerr.PreferredLeaderNotAvailable)
@@ -274,7 +274,7 @@ func TestVotersAndNodesComeAndGo(t *testing.T) {
 	must(t, add(leader))
 	awaitQuorum("0 3 1 true")
 
-	c.createOn("t", []int32{leader, 4})
+	c.createWith("t", []int32{leader, 4})
 	c.stop(leader)
 	eventually(t, "it is missed", func() bool {
 		view := c.replication(4).Quorum

@@ -138,7 +138,7 @@ func TestANodeThatCannotSignInSaysWhy(t *testing.T) {
 func TestClientsCannotCrowdAFollowerOut(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, map[string]string{"max.connections": "4"})
-	c.createOn("t", []int32{1, 2})
+	c.createWith("t", []int32{1, 2})
 	c.stop(2)
 	c.produce("t", "a")
 	// Clients take every seat.
