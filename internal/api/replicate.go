@@ -20,18 +20,22 @@ const replicateBytes = 16 << 20
 func replicateRoute() route {
 	r := own(extension.Replicate, replicateBytes, nil)
 	r.serve = func(c call, ctx context.Context, body []byte, reply *wire.Reply) error {
-		start := len(reply.Bytes)
 		err := c.needOnCluster(opClusterAction)
 		var request extension.ReplicateRequest
 		if err == nil {
 			request, err = extension.Replicate.ReadRequest(body)
 		}
+		var answer []byte
 		if err == nil {
-			reply.Bytes, err = c.replicas.Replicate(ctx, request, extension.AppendRefusal(reply.Bytes, 0, ""))
+			answer, err = c.replicas.Replicate(ctx, request, func(sizeBytes int) []byte {
+				reply.Expect(sizeBytes)
+				return extension.AppendRefusal(reply.Bytes, 0, "")
+			})
 		}
 		if err != nil {
-			reply.Bytes = extension.AppendRefusal(reply.Bytes[:start], c.code(err), explain(err))
+			answer = extension.AppendRefusal(reply.Bytes, c.code(err), explain(err))
 		}
+		reply.Bytes = answer
 		return nil
 	}
 	return r

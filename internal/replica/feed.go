@@ -46,6 +46,8 @@ type feed struct {
 	entries      map[partitionID]*feedEntry
 	// due holds the entries with news, in the order in which they are served.
 	due []*feedEntry
+	// recentBytes follows the size of the largest recent answer.
+	recentBytes int
 
 	// mu guards queue. It is taken under a log's lock.
 	mu    sync.Mutex
@@ -66,19 +68,22 @@ type feedEntry struct {
 	resume *time.Timer
 }
 
-// Replicate appends the answer to a follower's request to dst.
-func (m *Manager) Replicate(ctx context.Context, request extension.ReplicateRequest, dst []byte) ([]byte, error) {
+// Replicate appends the answer to a follower's request to what buffer returns, which is told about how large that
+// will be. It calls buffer once, when it has done waiting, unless it fails.
+func (m *Manager) Replicate(ctx context.Context, request extension.ReplicateRequest, buffer func(sizeBytes int) []byte) ([]byte, error) {
 	n, image := m.node, m.Image()
 	switch broker, _ := image.Broker(request.Node); {
 	case n == nil || request.ClusterID != m.ClusterID():
-		return dst, fmt.Errorf("%w: this broker is not in cluster %.64q", kerr.InconsistentClusterID, request.ClusterID)
+		return nil, fmt.Errorf("%w: this broker is not in cluster %.64q", kerr.InconsistentClusterID, request.ClusterID)
 	case broker.Epoch == 0 || broker.Epoch != request.BrokerEpoch:
-		return dst, fmt.Errorf("%w: this broker does not know broker %d with epoch %d", kerr.StaleBrokerEpoch, request.Node, request.BrokerEpoch)
+		return nil, fmt.Errorf("%w: this broker does not know broker %d with epoch %d", kerr.StaleBrokerEpoch, request.Node, request.BrokerEpoch)
 	}
 	now := time.Now()
 	f, err := n.takeFeed(request, now)
-	if f == nil {
-		return dst, err
+	if err != nil {
+		return nil, err
+	} else if f == nil {
+		return buffer(0), nil
 	}
 	defer n.releaseFeed(f)
 	for _, position := range request.Positions {
@@ -88,7 +93,9 @@ func (m *Manager) Replicate(ctx context.Context, request extension.ReplicateRequ
 	}
 	n.settleDoubts(f, request.Sequence)
 	f.await(ctx, min(time.Duration(request.MaxWaitMillis)*time.Millisecond, maxFeedWait))
-	return f.answer(m, dst), nil
+	answer := f.answer(m, buffer(f.recentBytes*min(len(f.due), 1)))
+	f.recentBytes = min(max(len(answer), f.recentBytes-f.recentBytes/8), maxFeedBytes)
+	return answer, nil
 }
 
 // takeFeed returns nil for a nudge.

@@ -152,7 +152,7 @@ func (p *process) serve(request peer.Request) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		body, err := p.replicas.Replicate(p.ctx, decoded, extension.AppendRefusal(nil, 0, ""))
+		body, err := p.replicas.Replicate(p.ctx, decoded, func(int) []byte { return extension.AppendRefusal(nil, 0, "") })
 		if err != nil {
 			return refusal(err), nil
 		}
