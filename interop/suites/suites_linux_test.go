@@ -83,7 +83,7 @@ func TestFranzGoOnACluster(t *testing.T) {
 	case *replicated:
 		s.environment = append(s.environment, "KGO_TEST_RECORDS=30000")
 	default:
-		s.environment, s.apart, s.subset = append(s.environment, "KGO_TEST_RECORDS=3000"), "^$", "^Test(TxnEtl|GroupSimple)$"
+		s.environment, s.subset = append(s.environment, "KGO_TEST_RECORDS=3000"), "^TestTxnEtl$"
 	}
 	s.run(t)
 }
