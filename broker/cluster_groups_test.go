@@ -112,8 +112,8 @@ func TestMembersCarryOnWhenTheirCoordinatorMoves(t *testing.T) {
 	}
 }
 
-// commitAt sends a commit for partition 0 to one broker, once, and by the topic's name.
-func (c *testCluster) commitAt(client *kgo.Client, node int32, group, topic string, offset int64) error {
+// commitThrough sends a commit for partition 0 to one broker, once, and by the topic's name.
+func (c *testCluster) commitThrough(client *kgo.Client, node int32, group, topic string, offset int64) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group, request.Topics = group, []kmsg.OffsetCommitRequestTopic{{Topic: topic, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset}}}}
 	response, err := request.RequestWith(bounded(c.t), client.Broker(int(node)))
@@ -142,7 +142,7 @@ func TestACoordinatorWithTooFewReplicasRefusesOnlyChanges(t *testing.T) {
 	must(t, err)
 	c.stop(3)
 	c.awaitInSync(replica.OffsetsTopic, 2)
-	if err := c.commitAt(byName, 1, group, "t", 7); !errors.Is(err, kerr.CoordinatorNotAvailable) {
+	if err := c.commitThrough(byName, 1, group, "t", 7); !errors.Is(err, kerr.CoordinatorNotAvailable) {
 		t.Errorf("a commit got %v", err)
 	}
 	c.wantOffset(kadm.NewClient(byName), group, "t", 1)
@@ -168,7 +168,7 @@ func TestOffsetsFollowTopicsThatChangeThroughAnotherBroker(t *testing.T) {
 	admin := kadm.NewClient(byName)
 	for round := range int64(10) {
 		must(t, changer.replicas.CreateTopics([]replica.NewTopic{{Name: "t", Partitions: 1, ReplicationFactor: 3}}, false)[0].Err)
-		must(t, c.commitAt(byName, coordinator, group, "t", round))
+		must(t, c.commitThrough(byName, coordinator, group, "t", round))
 		c.wantOffset(admin, group, "t", round)
 		_, err := admin.DeleteTopic(bounded(t), "t")
 		must(t, err)
@@ -184,7 +184,7 @@ func TestLagIsCountedInPartitionsThatOthersLead(t *testing.T) {
 		topic := fmt.Sprint("on-", node)
 		c.createOn(topic, node)
 		c.produce(topic, "a", "b", "c")
-		must(t, c.commitAt(byName, 1, group, topic, 1))
+		must(t, c.commitThrough(byName, 1, group, topic, 1))
 	}
 	for id, n := range c.nodes {
 		_, page := get(t, n.HTTPAddr(), "/metrics")
