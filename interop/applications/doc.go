@@ -1,5 +1,5 @@
 // Package applications runs Kafka Streams and Kafka Connect against the broker's binary, and kills both sides.
-// It needs a JDK and Maven.
+// It also restarts a cluster, node by node, under producers. It needs a JDK and Maven.
 //
 //	go -C interop test ./applications
 //	go -C interop test ./applications -v -kills 60 -timeout 1h
