@@ -7,7 +7,7 @@
 //	go test ./internal/e2e -v -run Descriptors -full-scale -timeout 1h
 //	go test -exec sudo ./internal/e2e/loopdisk -root
 //	go test -exec sudo ./internal/e2e -v -root -run 'PowerCut|FullDisk' -cuts 200 -timeout 1h
-//	go test -exec sudo ./internal/e2e -v -root -run UnderAllFaults -rounds 200 -stretch 2 -timeout 1h
+//	go test -exec sudo ./internal/e2e -v -root -run UnderAllFaults -rounds 200 -stretch 3 -timeout 1h
 //
 // With -root the tests make ext4 and XFS images and network namespaces, for which they need Linux, mkfs.ext4,
 // mkfs.xfs, ip and nsenter.
