@@ -11,7 +11,9 @@ import (
 // processRounds is the least number of faults that real processes get.
 const processRounds = "20"
 
-var historyFault = regexp.MustCompile(`(?:lost write|doubled write|aborted read|torn transaction|diverged replicas), 1 of \d+: .*`)
+// historyFault includes a transaction that never ends, as when its marker is lost. That keeps the final log from being read.
+var historyFault = regexp.MustCompile(`(?:lost write|doubled write|aborted read|torn transaction|diverged replicas), 1 of \d+: .*|` +
+	`after the clients have gone: .*a transaction is open`)
 
 // tryProcesses returns the first fault that the history checker finds in a broker built with an overlay, or "".
 func tryProcesses(scratch, overlayPath string) (string, error) {
