@@ -34,6 +34,10 @@ linters:
       # A table of cases is long without being hard to follow.
       - path: _test\.go
         linters: [funlen]
+      # A test reads better if it names its topic at each step.
+      - path: _test\.go
+        linters: [unparam]
+        text: topic always receives
 formatters:
   enable: [gofmt, goimports]
 issues:

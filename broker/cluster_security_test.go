@@ -126,7 +126,9 @@ func TestANodeThatCannotSignInSaysWhy(t *testing.T) {
 		eventually(t, fmt.Sprintf("node %d says %q", id, text), func() bool { return strings.Contains(c.nodes[id].said.String(), text) })
 	}
 	giveUp()
-	wantEqual(t, "whether the starts were given up", errors.Is(<-failed, context.Canceled) && errors.Is(<-failed, context.Canceled), true)
+	for range 2 {
+		wantEqual(t, "whether a start was given up", errors.Is(<-failed, context.Canceled), true)
+	}
 	wantEqual(t, "lines about it", strings.Count(c.nodes[2].said.String(), want[2]), 1)
 
 	scram := planSecured(t, authority.New("ca"), "SASL_PLAINTEXT", "SCRAM-SHA-512", "PLAIN")

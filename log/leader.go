@@ -151,11 +151,12 @@ func (v *view) appendChecked(dst []byte, from int64, batches segment.Slice) ([]b
 func (v *view) findDamage(from, until int64) error {
 	for s := range v.segments.from(from) {
 		for piece, err := range s.Pieces(from, v.segments.limit(s)) {
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
-			} else if piece.Batch == nil {
+			case piece.Batch == nil:
 				return ErrHole
-			} else if until <= batch.Batch(piece.Batch).BaseOffset() {
+			case until <= batch.Batch(piece.Batch).BaseOffset():
 				return nil
 			}
 		}

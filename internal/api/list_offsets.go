@@ -109,10 +109,12 @@ func offsetFor(partition replica.Partition, timestamp int64, visible log.Isolati
 	found, offsets := noOffset, partition.Log.Offsets()
 	switch timestamp {
 	case latestOffset:
-		found.Offset, found.LeaderEpoch = offsets.HighWatermark, partition.LeaderEpoch
-		if visible == log.ReadCommitted {
+		switch found.LeaderEpoch = partition.LeaderEpoch; visible {
+		case log.ReadUncommitted:
+			found.Offset = offsets.HighWatermark
+		case log.ReadCommitted:
 			found.Offset = offsets.LastStable
-		} else if visible == log.ReadAll {
+		case log.ReadAll:
 			found.Offset = offsets.End
 		}
 	case earliestOffset, earliestLocalOffset:
