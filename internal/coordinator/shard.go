@@ -268,7 +268,12 @@ func (s *shard[M]) fail(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.runtime.ctx.Err() == nil && (s.problem == nil || s.problem.Error() != err.Error()) {
-		s.runtime.Logger.Error("a coordinator cannot read its state, and keeps trying", "topic", s.runtime.Topic, "partition", s.index, "error", err)
+		logger := s.runtime.Logger.With("topic", s.runtime.Topic, "partition", s.index, "error", err)
+		if errors.Is(err, ErrReadOnly) || errors.Is(err, context.DeadlineExceeded) && s.runtime.Replicas.Cluster() != nil {
+			logger.Warn("a coordinator waits for other replicas before it reads its state")
+		} else {
+			logger.Error("a coordinator cannot read its state, and keeps trying")
+		}
 	}
 	s.settle(nil, err)
 }
