@@ -7,6 +7,7 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -55,6 +56,10 @@ func changesByUser(request *kmsg.AlterUserSCRAMCredentialsRequest) (users []*use
 		}
 		if slices.Contains(changes.mechanisms, mechanism) {
 			changes.err = fmt.Errorf("%w: a credential cannot be changed twice in one request", kerr.DuplicateResource)
+			// As in Kafka, what is wrong with the change itself comes first.
+			if _, err := metadata.NewImage().Apply(edit); err != nil && !errors.Is(err, kerr.ResourceNotFound) {
+				changes.err = err
+			}
 			return
 		}
 		changes.mechanisms, changes.edits = append(changes.mechanisms, mechanism), append(changes.edits, edit)

@@ -17,7 +17,7 @@ var listenerSettings = []string{
 	"listeners=PLAINTEXT://" + brokerAddr + ",SASL_PLAINTEXT://" + saslAddr + ",CONTROLLER://127.0.0.1:9099",
 	"advertised.listeners=PLAINTEXT://" + brokerAddr + ",SASL_PLAINTEXT://" + saslAddr,
 	"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
-	"controller.listener.names=CONTROLLER", "controller.quorum.voters=1@127.0.0.1:9099",
+	"node.id=1", "controller.listener.names=CONTROLLER", "controller.quorum.voters=1@127.0.0.1:9099",
 	"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
 	jaasLine("plain", `plain.PlainLoginModule required user_adminplain="admin-secret";`),
 	jaasLine("scram-sha-256", "scram.ScramLoginModule required;"),
