@@ -150,6 +150,9 @@ func TestALeaseOutlastsAChangeOfLeader(t *testing.T) {
 	lease(others(leader)[0], 1)
 	c.setOnTopic("t", "retention.ms", "1")
 	c.awaitBlocker(leader, "t", 1, "lease reader")
+	for _, id := range others(leader) { // Retention does not wait for them, and one that lacked the cut would keep more.
+		eventually(t, "the followers have the cut", func() bool { return c.nodes[id].log("t").Offsets().Start == 1 })
+	}
 	if gone := lease(others(leader)[1], 0); len(gone) != 1 || gone[0].Offset != 1 {
 		t.Errorf("a lease from before the start was told %v", gone)
 	}
