@@ -62,6 +62,9 @@ func (r *ReplicateRequest) UnmarshalBinary(data []byte) error {
 	}
 	r.Positions = make([]ReplicaPosition, len(in.Src)/replicaPositionBytes)
 	for i := range r.Positions {
+		if damaged := in.Src[replicaPositionBytes-1]; damaged > 1 {
+			return errMalformedReplication
+		}
 		r.Positions[i] = ReplicaPosition{
 			PartitionID: PartitionID{Topic: in.Uuid(), Index: in.Int32()}, LeaderEpoch: in.Int32(), LastEpoch: in.Int32(),
 			Kept: in.Int64(), Start: in.Int64(), End: in.Int64(), Damaged: in.Bool(),
