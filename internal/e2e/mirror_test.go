@@ -68,13 +68,15 @@ func TestMirrorGoesOnAfterKills(t *testing.T) {
 	}
 	// Two at once get in each other's way, but do no harm.
 	running, rival := target.mirror(source), target.mirror(source)
+	running.awaitOutput("following the source") // A mirror that finds no broker when it starts gives up.
+	rival.awaitOutput("following the source")
 	for range 2 {
 		target.awaitGrowth("orders")
 		target.Kill()
 		check(t, target.Start())
 	}
 	target.awaitGrowth("orders")
-	target.launch("mirror", "promote", "orders", "--from", source.Addr, "--quiet-for", "500ms").expect(1, "still being written to")
+	target.launch("mirror", "promote", "orders", "--from", source.Addr, "--quiet-for", "2s").expect(1, "still being written to")
 	rival.kill()
 	stop()
 	source.Kill()

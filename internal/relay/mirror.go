@@ -83,6 +83,9 @@ func (p *mirrored) agreement() agreement { return agreement{p.local.next, p.lead
 func Mirror(ctx context.Context, options MirrorOptions) (MirrorReport, error) {
 	m := newMirror(options)
 	defer m.hold.release()
+	if !options.Once {
+		options.Observer.Notice("following the source until interrupted")
+	}
 	err := m.run(ctx)
 	return m.report, err
 }
