@@ -28,7 +28,7 @@ var layers = []string{
 	"internal/controller", "internal/quorum", "internal/peer", "internal/acl",
 	"internal/metadata", "internal/wire", "internal/config", "internal/clientconfig", "logmanager", "cleaner", "log", "segment", "internal/producer",
 	"internal/layout", "index", "checkpoint", "internal/journal", "internal/scan", "internal/batch", "internal/volume",
-	"internal/vfs", "internal/extension", "internal/keystore", "internal/jaas", "internal/task", "internal/uuid", "internal/version",
+	"internal/vfs", "internal/extension", "internal/doctor", "internal/keystore", "internal/jaas", "internal/task", "internal/uuid", "internal/version",
 }
 
 // harnesses serve tests, so they may import anything and the product may not import them.
