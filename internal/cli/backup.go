@@ -125,9 +125,6 @@ func backUp(ctx context.Context, cmd *cobra.Command, writer *backup.Writer, bar 
 		plural(result.Topics, "topic"), describeBytes(result.Bytes), describeSpeed(result.CopiedBytes, began), freed)
 }
 
-// describeTime gives a form that parseTime reads.
-func describeTime(moment time.Time) string { return moment.UTC().Format(time.RFC3339) }
-
 func describeSpeed(bytes int64, began time.Time) string {
 	took := max(time.Since(began), time.Millisecond)
 	return fmt.Sprintf("%s in %v (%s/s)", describeBytes(bytes), took.Round(time.Millisecond), describeBytes(int64(float64(bytes)/took.Seconds())))

@@ -44,7 +44,8 @@ func (o *clientOptions) other(flag, address string, security *commandConfig) cli
 func (o *clientOptions) addFlags(cmd *cobra.Command) {
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&o.bootstrap, "bootstrap-server", "b", "localhost:9092", "the broker's `HOST:PORT`")
-	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "how long to wait for the broker to answer")
+	o.timeout = 30 * time.Second
+	flags.Var((*durationFlag)(&o.timeout), "timeout", "how long to wait for the broker to answer")
 	o.security = addCommandConfigFlag(cmd, "command-config", "the broker")
 }
 

@@ -21,9 +21,9 @@ import (
 
 // A position is an offset or one of these.
 const (
-	atStart int64 = -2
-	atEnd   int64 = -1
-	never   int64 = math.MaxInt64
+	fromStart int64 = -2
+	fromEnd   int64 = -1
+	never     int64 = math.MaxInt64
 )
 
 // quietPeriod is how long a consumer goes without a record before it looks for a gap.
@@ -60,11 +60,11 @@ Without --until it waits for new records until it is interrupted. An offset appl
 }
 
 func (o consumeOptions) run(cmd *cobra.Command, name string) error {
-	from, ok := parsePosition(o.from, map[string]int64{"start": atStart, "end": atEnd})
+	from, ok := parsePosition(o.from, map[string]int64{"start": fromStart, "end": fromEnd})
 	if !ok {
 		return usagef("--from takes start, end or an offset, not %q", o.from)
 	}
-	until, ok := parsePosition(o.until, map[string]int64{"": never, "end": atEnd})
+	until, ok := parsePosition(o.until, map[string]int64{"": never, "end": fromEnd})
 	if !ok {
 		return usagef("--until takes end or an offset, not %q", o.until)
 	}
@@ -154,9 +154,9 @@ func (c *consumer) plan(spans []span, from, until int64) error {
 
 func (s span) resolve(position int64) int64 {
 	switch position {
-	case atStart:
+	case fromStart:
 		return s.start
-	case atEnd:
+	case fromEnd:
 		return s.end
 	}
 	return position

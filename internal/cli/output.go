@@ -1,33 +1,123 @@
 package cli
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
+	"os"
 	"strings"
 	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
-// printTable aligns rows, of which the first is the header. No cell can steer the terminal.
+// addJSONFlag gives a command --json, which wantsJSON and printReport look at.
+func addJSONFlag(cmd *cobra.Command) { cmd.Flags().Bool("json", false, "print JSON, for scripts") }
+
+func wantsJSON(cmd *cobra.Command) bool {
+	wanted, _ := cmd.Flags().GetBool("json") // A command without the flag prints text.
+	return wanted
+}
+
+// printReport prints report if --json was given, and otherwise calls printText.
+func printReport[Report any](cmd *cobra.Command, report Report, printText func() error) error {
+	if wantsJSON(cmd) {
+		return printJSON(cmd, report)
+	}
+	return printText()
+}
+
+// printResult is printReport for a command whose text is one line.
+func printResult[Report any](cmd *cobra.Command, report Report, format string, args ...any) error {
+	return printReport(cmd, report, func() error { return printLine(cmd, format, args...) })
+}
+
+// printLine prints one line, which cannot steer the terminal.
+func printLine(cmd *cobra.Command, format string, args ...any) error {
+	return printf(cmd, "%s\n", oneLine(fmt.Sprintf(format, args...)))
+}
+
+// printf is for text that is known to be harmless, or has been through oneLine.
+func printf(cmd *cobra.Command, format string, args ...any) error {
+	_, err := fmt.Fprintf(cmd.OutOrStdout(), format, args...)
+	return err
+}
+
+// printTable aligns rows, of which the first is the header if there is one. No cell can steer the terminal.
 func printTable(cmd *cobra.Command, rows [][]string) error {
-	var text strings.Builder
+	return printf(cmd, "%s", formatTable(rows))
+}
+
+func formatTable(rows [][]string) string {
+	var aligned, trimmed strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
 			cells[i] = oneLine(cell)
 		}
-		text.WriteString(strings.Join(cells, "\t") + "\n")
+		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) // A Builder takes everything.
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	_, err := fmt.Fprint(table, text.String())
-	return cmp.Or(err, table.Flush())
+	_ = table.Flush() // Likewise.
+	for line := range strings.Lines(aligned.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return trimmed.String()
 }
 
-// printJSON prints what --json asks for.
+// printJSON prints a command's one report.
 func printJSON[Report any](cmd *cobra.Command, report Report) error {
-	encoder := json.NewEncoder(cmd.OutOrStdout())
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
+	return writeJSON(cmd.OutOrStdout(), report, "  ")
+}
+
+// writeJSON also escapes what JSON allows and a terminal would obey. Without indent it writes one line.
+func writeJSON[Value any](output io.Writer, value Value, indent string) error {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", indent)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	escaped := make([]byte, 0, text.Len())
+	for _, r := range text.String() {
+		if r > '~' && steers(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	_, err := output.Write(escaped)
+	return err
+}
+
+// orEmpty keeps an empty list from becoming null in JSON.
+func orEmpty[Item any](items []Item) []Item {
+	if items == nil {
+		return []Item{}
+	}
+	return items
+}
+
+// steers reports whether a terminal would act on a character and not show it.
+func steers(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }
+
+// oneLine keeps a message, which may quote a file or a broker, from steering the terminal.
+func oneLine(message string) string {
+	return strings.Map(func(r rune) rune {
+		if steers(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, strings.ReplaceAll(message, "\n", "; "))
+}
+
+// isTerminal takes a command's input or one of its outputs.
+func isTerminal[Stream any](stream Stream) bool {
+	file, ok := any(stream).(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -35,12 +35,8 @@ type progressBar struct {
 }
 
 func newProgressBar(cmd *cobra.Command, verb string, describe func(amount int64) string) *progressBar {
-	bar := &progressBar{out: cmd.ErrOrStderr(), verb: verb, describe: describe}
-	if file, ok := bar.out.(*os.File); ok && os.Getenv("TERM") != "dumb" {
-		info, err := file.Stat()
-		bar.terminal = err == nil && info.Mode()&os.ModeCharDevice != 0
-	}
-	return bar
+	out := cmd.ErrOrStderr()
+	return &progressBar{out: out, verb: verb, describe: describe, terminal: isTerminal(out) && os.Getenv("TERM") != "dumb"}
 }
 
 func (b *progressBar) update(done, total int64) {

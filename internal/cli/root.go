@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 )
@@ -19,34 +19,18 @@ const (
 	exitUsage  = 2
 )
 
+func init() {
+	cobra.EnableCommandSorting = false // Help lists commands in the order in which they are used.
+}
+
 // Run runs one command and returns its exit status: 0 if it worked, 1 if it failed or found
 // problems, and 2 for wrong usage.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker",
-		newServeCommand(),
-		newTopicCommand(),
-		newRetentionCommand(),
-		newClusterCommand(),
-		newProduceCommand(),
-		newConsumeCommand(),
-		newReplayCommand(),
-		newMirrorCommand(),
-		newBenchCommand(),
-		newBackupCommand(),
-		newRestoreCommand(),
-		newVerifyCommand(),
-		newDumpCommand(),
-		newRepairCommand(),
-		newAdoptCommand(),
-		newVersionCommand(),
-	)
+	root := newRoot()
 	root.SetArgs(append([]string{}, args...)) // Given nil, cobra would read os.Args.
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	root.SilenceErrors, root.SilenceUsage = true, true
-	root.Version = describeBuild()
-	root.SetFlagErrorFunc(explainFlag)
 
 	// Cobra's own errors have no type, but they all come before a command starts.
 	started := false
@@ -67,14 +51,40 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return status
 }
 
-// oneLine keeps a message, which may quote a file or a broker, from steering the terminal.
-func oneLine(message string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
+func newRoot() *cobra.Command {
+	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker", slices.Concat(
+		section("Run a broker", newServeCommand()),
+		section("Write and read, on any Kafka", newProduceCommand(), newConsumeCommand(), newReplayCommand(), newBenchCommand()),
+		section("Administer",
+			newTopicCommand(),
+			newClusterCommand(),
+			newRetentionCommand(),
+		),
+		section("Copy and move data", newBackupCommand(), newRestoreCommand(), newMirrorCommand(), newAdoptCommand()),
+		section("Look into a data directory", newVerifyCommand(), newDumpCommand(), newRepairCommand()),
+	)...)
+	for _, cmd := range root.Commands() {
+		if !root.ContainsGroup(cmd.GroupID) {
+			root.AddGroup(&cobra.Group{ID: cmd.GroupID, Title: cmd.GroupID + ":"})
 		}
-		return r
-	}, strings.ReplaceAll(message, "\n", "; "))
+	}
+	root.AddCommand(newVersionCommand(), newCompletionCommand())
+	root.Example = `  broker serve
+  echo hello | broker produce greetings
+  broker consume greetings --until end`
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = describeBuild()
+	root.SetFlagErrorFunc(explainFlag)
+	completePaths(root)
+	return root
+}
+
+// section puts commands under a heading in the help.
+func section(title string, commands ...*cobra.Command) []*cobra.Command {
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	return commands
 }
 
 // kafkaFlags says what takes the place of the flags that users of Kafka's tools type from habit.
@@ -126,6 +136,14 @@ func newGroup(name, short string, commands ...*cobra.Command) *cobra.Command {
 		},
 	}
 	group.AddCommand(commands...)
+	// Its examples are the first of each of its commands.
+	var examples []string
+	for _, command := range commands {
+		if first, _, _ := strings.Cut(command.Example, "\n"); first != "" {
+			examples = append(examples, first)
+		}
+	}
+	group.Example = strings.Join(examples, "\n")
 	return group
 }
 
@@ -154,9 +172,4 @@ func parseSettings(pairs []string) (map[string]string, error) {
 		settings[key] = value
 	}
 	return settings, nil
-}
-
-func printf(cmd *cobra.Command, format string, args ...any) error {
-	_, err := fmt.Fprintf(cmd.OutOrStdout(), format, args...)
-	return err
 }

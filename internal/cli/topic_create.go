@@ -64,10 +64,3 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 		return printf(cmd, "created %s with %s\n", topic, size)
 	})
 }
-
-func plural[T int | int64](count T, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}

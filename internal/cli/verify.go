@@ -81,15 +81,3 @@ func (r *fileReport) finding(f inspect.Finding) {
 		r.line("problem: %s", f)
 	}
 }
-
-func describeBytes(bytes int64) string {
-	if bytes < 1<<10 {
-		return plural(bytes, "byte")
-	}
-	const prefixes = "KMGTPE"
-	size, prefix := float64(bytes)/(1<<10), 0
-	for ; size >= 1<<10; size /= 1 << 10 {
-		prefix++
-	}
-	return fmt.Sprintf("%.1f %ciB", size, prefixes[prefix])
-}
