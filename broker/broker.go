@@ -1,4 +1,4 @@
-// Package broker runs a Cordwood broker inside a program or a test.
+// Package broker runs a Cordwood broker inside a program. For tests there is package brokertest.
 //
 // Brokers share nothing but the process, so any number can run side by side, each with its own
 // directories and ports.
@@ -84,6 +84,9 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 		return nil, errors.Join(err, b.stop())
 	}
 	b.logServing(time.Since(began))
+	if options.OnServing != nil {
+		options.OnServing(b.server, b.replicas)
+	}
 	return b, nil
 }
 

@@ -6,7 +6,9 @@ import (
 	"maps"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/vfs"
+	"github.com/cordwood/cordwood/internal/wire"
 )
 
 // Options configures a Broker. The zero value serves ./data on 127.0.0.1:9092, without HTTP or
@@ -29,8 +31,10 @@ type Options struct {
 	HTTP   string
 	Logger *slog.Logger
 
-	// FS replaces the disk in this module's tests.
+	// FS replaces the disk. For this module only.
 	FS vfs.FS
+	// OnServing hands package brokertest the parts that it drives. For this module only.
+	OnServing func(*wire.Server, *replica.Manager)
 }
 
 func (o Options) settings() (*config.Broker, error) {

@@ -23,7 +23,7 @@ var root = os.DirFS("../..")
 
 // layers lists the product's packages. Each may import only those after it.
 var layers = []string{
-	"cmd/broker", "internal/cli", "internal/relay", "internal/inspect", "internal/backup", "broker", "internal/console", "internal/api",
+	"cmd/broker", "brokertest", "internal/cli", "internal/relay", "internal/inspect", "internal/backup", "broker", "internal/console", "internal/api",
 	"internal/auth", "internal/quota", "internal/retention", "internal/group", "internal/assign", "internal/txn", "internal/coordinator", "internal/adopt", "internal/replica",
 	"internal/controller", "internal/quorum", "internal/peer", "internal/acl",
 	"internal/metadata", "internal/wire", "internal/config", "internal/clientconfig", "logmanager", "cleaner", "log", "segment", "internal/producer",
@@ -96,9 +96,19 @@ func TestEveryPublicPackageHasAnExample(t *testing.T) {
 		examples[path.Dir(name)] = examples[path.Dir(name)] || bytes.Contains(source, []byte("\t// Output:"))
 	})
 	for _, dir := range layers {
-		if !strings.Contains(dir, "/") && !examples[dir] {
+		// An example has no test to give to brokertest. The README has one of its tests instead.
+		if !strings.Contains(dir, "/") && !examples[dir] && dir != "brokertest" {
 			t.Errorf("%s has no runnable example", dir)
 		}
+	}
+}
+
+func TestTheGoInTheREADMEIsATestThatRuns(t *testing.T) {
+	readme, _ := fs.ReadFile(root, "README.md")
+	test, _ := fs.ReadFile(root, "brokertest/readme_test.go")
+	_, body, found := bytes.Cut(test, []byte("\nimport"))
+	if !found || !bytes.Contains(readme, append(body, "```"...)) {
+		t.Error("the Go block in README.md differs from brokertest/readme_test.go")
 	}
 }
 

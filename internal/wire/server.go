@@ -121,6 +121,8 @@ type Server struct {
 	connectionsByIP map[netip.Addr]int
 	// These are not among connections.
 	peers, onProbation int
+	// sockets holds those that are being served. It is nil after Sever.
+	sockets map[*net.TCPConn]struct{}
 }
 
 // Serve starts serving in the background. The server takes over the listeners.
@@ -133,6 +135,7 @@ func Serve(handler Handler, listeners []Listener, options Options) *Server {
 		handshakes:        make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
 		suspectHandshakes: make(chan struct{}, 1),
 		connectionsByIP:   make(map[netip.Addr]int),
+		sockets:           make(map[*net.TCPConn]struct{}),
 	}
 	s.budget = budget{limitBytes: s.options.MemoryBytes, maxWait: s.options.StallTimeout, toleratedLag: s.options.toleratedLag, suspects: map[netip.Addr]time.Time{}}
 	s.peerBudget = budget{
@@ -161,6 +164,38 @@ func (s *Server) Close() {
 	s.losePatience()
 }
 
+// Sever closes the listeners and every connection, as the death of the process would. On return no client
+// can be told anything more. Close is still needed.
+func (s *Server) Sever() {
+	for _, listener := range s.listeners {
+		_ = listener.Socket.Close() // it fails only if it is closed already
+	}
+	s.mu.Lock()
+	sockets := s.sockets
+	s.sockets = nil
+	s.mu.Unlock()
+	for socket := range sockets {
+		_ = socket.Close()
+	}
+	s.losePatience()
+}
+
+// track puts a socket within the reach of Sever, until the function that it returns is called.
+func (s *Server) track(socket *net.TCPConn) (untrack func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sockets == nil {
+		_ = socket.Close() // it was accepted just before Sever
+	} else {
+		s.sockets[socket] = struct{}{}
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.sockets, socket)
+	}
+}
+
 func (s *Server) accept(listener Listener) {
 	for {
 		socket, err := listener.Socket.AcceptTCP()
@@ -179,6 +214,7 @@ func (s *Server) accept(listener Listener) {
 			continue
 		}
 		s.goroutines.Go(func() {
+			defer s.track(socket)()
 			err := serveConnection(s, socket, listener, client)
 			s.vacate(client)
 			s.hangUp(socket, client, err)
