@@ -53,7 +53,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 func newRoot() *cobra.Command {
 	root := newGroup("broker", "Cordwood, a Kafka-compatible log broker", slices.Concat(
-		section("Run a broker", newServeCommand()),
+		section("Run a broker", newServeCommand(), newReadyCommand()),
 		section("Write and read, on any Kafka", newProduceCommand(), newConsumeCommand(), newReplayCommand(), newBenchCommand()),
 		section("Administer",
 			newTopicCommand(),
