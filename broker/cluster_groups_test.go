@@ -189,7 +189,7 @@ func TestLagIsCountedInPartitionsThatOthersLead(t *testing.T) {
 	for id, n := range c.nodes {
 		_, page := get(t, n.HTTPAddr(), "/metrics")
 		for node := range c.nodes {
-			if series := fmt.Sprintf(`cordwood_group_lag_records{group=%q,topic="on-%d"} 2`, group, node); strings.Contains(page, series) != (id == 1) {
+			if series := fmt.Sprintf(`cordwood_group_lag_offsets{group=%q,topic="on-%d"} 2`, group, node); strings.Contains(page, series) != (id == 1) {
 				t.Errorf("node %d is wrong about %s", id, series)
 			}
 		}

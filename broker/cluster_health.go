@@ -53,9 +53,9 @@ func collectCluster(metrics chan<- prometheus.Metric, node *quorum.Node, survey 
 	for _, broker := range node.Image().Brokers() {
 		fenced += oneIf(broker.State == metadata.Fenced)
 	}
-	gauge("cordwood_quorum_leader", "The id of the quorum's leader, or -1 if this node hears none.", int(status.Leader))
+	gauge("cordwood_quorum_leader_id", "The id of the quorum's leader, or -1 if this node hears none.", int(status.Leader))
 	gauge("cordwood_quorum_term", "The quorum's term, which rises with each election.", int(status.Term))
-	gauge("cordwood_quorum_applied_entries", "The last entry of the quorum's log that this node has applied.", int(status.Applied))
+	gauge("cordwood_quorum_applied_index", "The last entry of the quorum's log that this node has applied.", int(status.Applied))
 	gauge("cordwood_quorum_voters", "Nodes that vote in the quorum.", status.Voters())
 	gauge("cordwood_fenced", "1 while this broker is fenced or has not registered.", oneIf(isFenced(node)))
 	gauge("cordwood_fenced_brokers", "Brokers of the cluster that have stopped or cannot be heard.", fenced)

@@ -163,7 +163,7 @@ func TestANodeIsReadyOnceItsReplicasAreInSync(t *testing.T) {
 
 	c.createWith("t", []int32{2, 3}, "leader.replication.throttled.replicas", "*")
 	for id := range c.nodes {
-		c.awaitPage(id, "/metrics", 200, "cordwood_ready 1\n", "cordwood_offline_partitions 0\n", "cordwood_quorum_leader 1\n", "cordwood_fenced 0\n")
+		c.awaitPage(id, "/metrics", 200, "cordwood_ready 1\n", "cordwood_offline_partitions 0\n", "cordwood_quorum_leader_id 1\n", "cordwood_fenced 0\n")
 	}
 	c.setForAll("leader.replication.throttled.rate", "1")
 	c.stop(3)

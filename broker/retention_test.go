@@ -176,18 +176,18 @@ func TestAHoldYieldsLoudlyPastItsLimit(t *testing.T) {
 func TestTheBackupsPositionAndAgeSurviveAPowerCut(t *testing.T) {
 	t.Parallel()
 	a := newArchive(t, 4, map[string]string{"retention.hold.backup": "true"})
-	a.awaitMetric(`cordwood_backup_age_seconds \+Inf`)
+	a.awaitMetric(`cordwood_backup_timestamp_seconds 0`)
 	if _, err := extension.RecordBackup.Send(bounded(t), a.own, extension.RecordBackupRequest{Reaches: a.at(5)}); !errors.Is(err, kerr.OffsetOutOfRange) {
 		t.Errorf("a backup of records that do not exist gave %v", err)
 	}
-	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Taken: time.Now().Add(-10_000 * time.Second), Reaches: a.at(3)})
-	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Verified: time.Now().Add(-1000 * time.Second)})
+	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Taken: time.Unix(10_000, 0), Reaches: a.at(3)})
+	ask(a, extension.RecordBackup, extension.RecordBackupRequest{Verified: time.Unix(19_000, 0)})
 	a = a.reopen(a.disk.PowerCutLosingAll())
 	a.set("retention.bytes", "0")
 	a.settlesAt(0, 3, "the backup")
 	a.settlesAt(1, 0, "the backup")
-	a.awaitMetric(`cordwood_backup_age_seconds 10\d\d\d(\.\d+)?`)
-	a.awaitMetric(`cordwood_backup_verification_age_seconds 1\d\d\d(\.\d+)?`)
+	a.awaitMetric(`cordwood_backup_timestamp_seconds 10000`)
+	a.awaitMetric(`cordwood_backup_verification_timestamp_seconds 19000`)
 }
 
 func TestALeaseHoldsItsRangeAcrossAKillUntilItIsDroppedOrExpires(t *testing.T) {

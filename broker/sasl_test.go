@@ -167,7 +167,7 @@ func TestSessionsEnd(t *testing.T) {
 		}
 		time.Sleep((lifetimeMs + 1) * time.Millisecond)
 	}
-	if l.isServed() || !strings.Contains(s.fetch("/metrics", "", ""), `cordwood_expired_sessions_total{listener="SASL_PLAINTEXT"} 1`) {
+	if l.isServed() || !strings.Contains(s.fetch("/metrics", "", ""), `cordwood_authentications_expired_total{listener="SASL_PLAINTEXT"} 1`) {
 		t.Error("the session outlived its limit, or its end was not counted")
 	}
 }

@@ -66,7 +66,7 @@ func TestUndeleteBringsBackOffsetsAndAbortsWhatWasOpen(t *testing.T) {
 	must(t, producer.EndTransaction(bounded(t), kgo.TryAbort))
 
 	a = a.reopen(a.disk.PowerCutLosingAll())
-	a.awaitMetric("cordwood_undeletable_topics 1")
+	a.awaitMetric("cordwood_deleted_topics 1")
 	if offsets, err := a.admin.FetchOffsets(bounded(t), "billing"); err != nil || len(offsets) != 0 {
 		t.Errorf("a deleted topic shows the offsets %v, %v", offsets, err)
 	}

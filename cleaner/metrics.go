@@ -1,6 +1,8 @@
 package cleaner
 
 import (
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
@@ -41,7 +43,7 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 
 		uncleanable: factory.NewGauge(gauge("uncleanable_partitions", "Partitions whose last round failed.")),
 		failures: factory.NewGaugeVec(
-			gauge("consecutive_failures", "Rounds that have failed in a row, for each uncleanable partition."), []string{"log"}),
+			gauge("consecutive_failures", "Rounds that have failed in a row, for each uncleanable partition."), []string{"topic", "partition"}),
 		maxDirtyRatio: factory.NewGauge(gauge("max_dirty_ratio", "Highest dirty ratio among the logs that wait for a round.")),
 		maxDelaySeconds: factory.NewGauge(gauge("max_compaction_delay_seconds",
 			"How far the most overdue log is past its max.compaction.lag.ms.")),
@@ -51,4 +53,13 @@ func newMetrics(registerer prometheus.Registerer) *metrics {
 		m.rounds.WithLabelValues(result)
 	}
 	return m
+}
+
+// partitionLabels splits the name of a log, such as "orders-3", into the labels that other metrics of partitions have.
+func partitionLabels(logName string) []string {
+	dash := strings.LastIndexByte(logName, '-')
+	if dash < 0 {
+		return []string{logName, ""}
+	}
+	return []string{logName[:dash], logName[dash+1:]}
 }

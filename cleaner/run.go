@@ -125,7 +125,7 @@ func (s *scheduler) fail(t *tracked, err error) {
 		s.metrics.uncleanable.Inc()
 	}
 	t.retryAt = s.options.Now().Add(delay)
-	s.metrics.failures.WithLabelValues(t.log.Name()).Set(float64(t.failures))
+	s.metrics.failures.WithLabelValues(partitionLabels(t.log.Name())...).Set(float64(t.failures))
 	s.options.Logger.Error("cannot compact a log; it grows until a round succeeds",
 		"partition", t.log.Name(), "error", err, "retry_in", delay)
 }
@@ -134,7 +134,7 @@ func (s *scheduler) forgetFailures(t *tracked) {
 	if t.failures > 0 {
 		t.failures, t.retryAt = 0, time.Time{}
 		s.metrics.uncleanable.Dec()
-		s.metrics.failures.DeleteLabelValues(t.log.Name())
+		s.metrics.failures.DeleteLabelValues(partitionLabels(t.log.Name())...)
 	}
 }
 

@@ -114,7 +114,7 @@ func (s *scrape) addDirectory(d *directory) {
 	s.addFlag("cordwood_log_dir_offline", "1 if the directory has failed.", info.Err != nil)
 	s.addFlag("cordwood_log_dir_full", "1 while producers are refused for lack of room.", info.Full)
 	if info.Err == nil && info.TotalBytes >= 0 {
-		s.add("cordwood_log_dir_size_bytes", "The size of the directory's disk.", float64(info.TotalBytes))
+		s.add("cordwood_log_dir_capacity_bytes", "The size of the directory's disk.", float64(info.TotalBytes))
 		s.add("cordwood_log_dir_free_bytes", "The free space on the directory's disk.", float64(info.UsableBytes))
 	}
 	d.manager.mu.RLock()

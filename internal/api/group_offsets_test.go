@@ -158,10 +158,10 @@ func TestGroupMetrics(t *testing.T) {
 	classic, modern := c.newMember(of).lead(), c.newMember(of).beatUntil(2)
 	ask(c, classic.committing(1, 0, 1))
 	modern.commit(0, 100)
-	expect(t, "the lag", s.metric("cordwood_group_lag_records", classic.group, of.name), 10)
-	expect(t, "the lag of a group that is ahead", s.metric("cordwood_group_lag_records", modern.group), 0)
+	expect(t, "the lag", s.metric("cordwood_group_lag_offsets", classic.group, of.name), 10)
+	expect(t, "the lag of a group that is ahead", s.metric("cordwood_group_lag_offsets", modern.group), 0)
 	c.deleteRecords(of, 0, 4)
-	expect(t, "the lag in records that remain", s.metric("cordwood_group_lag_records", classic.group), 7)
+	expect(t, "the lag in records that remain", s.metric("cordwood_group_lag_offsets", classic.group), 7)
 	expect(t, "commits", s.metric("cordwood_group_offset_commits_total"), 3)
 	for _, kind := range []string{"classic", "consumer"} {
 		expect(t, kind+" groups", s.metric("cordwood_groups", kind, "Stable"), 1)
@@ -175,5 +175,5 @@ func TestGroupMetrics(t *testing.T) {
 		outsider.commit(0, 6)
 	}
 	expect(t, "series left out", s.metric("cordwood_group_lag_omitted_series"), 4)
-	expect(t, "the worst lag is kept", s.metric("cordwood_group_lag_records", classic.group), 7)
+	expect(t, "the worst lag is kept", s.metric("cordwood_group_lag_offsets", classic.group), 7)
 }

@@ -35,7 +35,7 @@ func newThrottling(settings config.Quotas, metrics prometheus.Registerer) thrott
 	return throttling{
 		meters:   quota.NewMeters(settings, metrics),
 		requests: counters("cordwood_throttled_requests_total", "Requests whose client was made to wait for a quota."),
-		seconds:  counters("cordwood_throttle_seconds_total", "The time that they were made to wait."),
+		seconds:  counters("cordwood_throttled_seconds_total", "The time that clients were made to wait for a quota."),
 		notices:  rate.NewLimiter(rate.Every(10*time.Second), 1),
 	}
 }

@@ -142,7 +142,7 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 	return metrics{
 		signIns: counters("cordwood_authentications_total",
 			"Sign-ins and repeated sign-ins, whose result is ok or failed.", "mechanism", "result"),
-		expiredSessions: counters("cordwood_expired_sessions_total",
+		expiredSessions: counters("cordwood_authentications_expired_total",
 			"Connections that were closed because they did not sign in again in time."),
 		loadFailures: counters("cordwood_key_load_failures_total",
 			"Failures to read changed TLS stores or an issuer's keys, whose source is tls or jwks. The old ones stay in use.", "source"),

@@ -12,7 +12,7 @@ import (
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
-// maxLagSeries bounds the series of cordwood_group_lag_records. Those with the most lag are kept.
+// maxLagSeries bounds the series of cordwood_group_lag_offsets. Those with the most lag are kept.
 const maxLagSeries = 1000
 
 type counters struct {
@@ -40,10 +40,10 @@ var (
 	groupsMetric     = prometheus.NewDesc("cordwood_groups", "Groups.", []string{"type", "state"}, nil)
 	membersMetric    = prometheus.NewDesc("cordwood_group_members", "Members of all groups.", []string{"type"}, nil)
 	stateBytesMetric = prometheus.NewDesc("cordwood_group_state_bytes", "Estimated memory of groups, members and offsets.", nil, nil)
-	lagMetric        = prometheus.NewDesc("cordwood_group_lag_records",
+	lagMetric        = prometheus.NewDesc("cordwood_group_lag_offsets",
 		"Offsets between a group's commits and the high watermarks, summed over a topic's partitions.", []string{"group", "topic"}, nil)
 	omittedLagMetric = prometheus.NewDesc("cordwood_group_lag_omitted_series",
-		"Pairs of group and topic left out of cordwood_group_lag_records, which keeps the 1,000 with the most lag.", nil, nil)
+		"Pairs of group and topic left out of cordwood_group_lag_offsets, which keeps the 1,000 with the most lag.", nil, nil)
 )
 
 // collector works out the gauges when they are scraped, so that requests pay nothing for them.

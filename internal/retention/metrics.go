@@ -1,10 +1,8 @@
 package retention
 
 import (
-	"math"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -87,11 +85,11 @@ func (c *counters) keepTopics(keep func(name string) bool) {
 var (
 	heldMetric = prometheus.NewDesc("cordwood_retention_held_bytes",
 		"What retention would have removed at its last check, but for holds and open transactions.", []string{"topic"}, nil)
-	undeletableMetric = prometheus.NewDesc("cordwood_undeletable_topics", "Deleted topics that are still on the disk, in their undelete window.", nil, nil)
-	backupAgeMetric   = prometheus.NewDesc("cordwood_backup_age_seconds",
-		"The age of what the last complete backup shows, or +Inf if there has been none.", nil, nil)
-	verifiedAgeMetric = prometheus.NewDesc("cordwood_backup_verification_age_seconds",
-		"The time since a backup was last read back and found whole, or +Inf if none has been.", nil, nil)
+	undeletableMetric = prometheus.NewDesc("cordwood_deleted_topics", "Deleted topics that are still on the disk, in their undelete window.", nil, nil)
+	backupMetric      = prometheus.NewDesc("cordwood_backup_timestamp_seconds",
+		"The moment that the last complete backup shows, or 0 if there has been none.", nil, nil)
+	verifiedMetric = prometheus.NewDesc("cordwood_backup_verification_timestamp_seconds",
+		"When a backup was last read back and found whole, or 0 if none has been.", nil, nil)
 	leasesMetric = prometheus.NewDesc("cordwood_retention_leases", "Backups and replays that hold the records which they have yet to read.", nil, nil)
 )
 
@@ -100,7 +98,7 @@ type collector struct{ *Manager }
 
 // Describe implements prometheus.Collector.
 func (c collector) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range [...]*prometheus.Desc{heldMetric, undeletableMetric, backupAgeMetric, verifiedAgeMetric, leasesMetric} {
+	for _, description := range [...]*prometheus.Desc{heldMetric, undeletableMetric, backupMetric, verifiedMetric, leasesMetric} {
 		descriptions <- description
 	}
 }
@@ -112,8 +110,8 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	image := c.replicas.Image()
 	times := image.BackupTimes()
-	gauge(backupAgeMetric, ageSeconds(times.TakenMs))
-	gauge(verifiedAgeMetric, ageSeconds(times.VerifiedMs))
+	gauge(backupMetric, float64(times.TakenMs)/1000)
+	gauge(verifiedMetric, float64(times.VerifiedMs)/1000)
 	c.mu.Lock()
 	leases, held := len(c.leases), map[string]int64{}
 	for id, bytes := range c.held {
@@ -127,11 +125,4 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	gauge(undeletableMetric, float64(len(c.replicas.Undeletable())))
 	gauge(leasesMetric, float64(leases))
-}
-
-func ageSeconds(ms int64) float64 {
-	if ms == 0 {
-		return math.Inf(1)
-	}
-	return max(time.Since(time.UnixMilli(ms)).Seconds(), 0)
 }
