@@ -27,13 +27,16 @@ type Options struct {
 	// ConfigFile is the path of a server.properties.
 	ConfigFile string
 
-	// HTTP is the HOST:PORT of /metrics, /healthz, /readyz and /api, or empty for none.
-	HTTP   string
+	// HTTP is the HOST:PORT of the web console, the metrics and the health checks, or empty for none.
+	HTTP string
+	// Logger gets the broker's log, which is otherwise discarded.
 	Logger *slog.Logger
 
-	// FS replaces the disk. For this module only.
+	// The rest are for this module only.
+
+	// FS replaces the disk.
 	FS vfs.FS
-	// OnServing hands package brokertest the parts that it drives. For this module only.
+	// OnServing hands package brokertest the parts that it drives.
 	OnServing func(*wire.Server, *replica.Manager)
 }
 

@@ -13,7 +13,7 @@ type gate struct {
 }
 
 // Pause keeps Run from beginning a round for a time, in place of any earlier pause. It returns the
-// number of rounds that are still under way.
+// number of rounds that are still under way. For this module only.
 func (c *Cleaner) Pause(duration time.Duration) (running int) {
 	c.gate.mu.Lock()
 	defer c.gate.mu.Unlock()

@@ -84,8 +84,8 @@ func (x *Index[E]) publish(v view[E]) {
 // Len returns the number of entries, flushed or not.
 func (x *Index[E]) Len() int { return int(x.length.Load()) }
 
-// Bytes returns the length that the file has once it is flushed.
-func (x *Index[E]) Bytes() int64 {
+// Size returns the length that the file has once it is flushed.
+func (x *Index[E]) Size() int64 {
 	v := x.snapshot()
 	return int64(v.len()) * int64(v.last.size())
 }
@@ -96,7 +96,7 @@ func (x *Index[E]) Last() (E, bool) {
 	return v.last, v.len() > 0
 }
 
-// Pending returns the entries that are not flushed. The caller must not change them.
+// Pending returns the entries that are not flushed. The caller must not change them. For this module only.
 func (x *Index[E]) Pending() []E { return x.snapshot().pending }
 
 // Append adds an entry, in memory. It refuses one that is out of order or does not fit the format.

@@ -217,7 +217,7 @@ func TestIndexBehavesAsASortedSlice(t *testing.T) {
 				}
 			},
 			"flush and reopen": func(t *rapid.T) {
-				if must(t, x.Flush()); !bytes.Equal(file.data, encoded(count)) || x.Bytes() != int64(len(file.data)) {
+				if must(t, x.Flush()); !bytes.Equal(file.data, encoded(count)) || x.Size() != int64(len(file.data)) {
 					t.Fatalf("the file has %d bytes for %d entries", len(file.data), count)
 				}
 				x = open[index.OffsetEntry](t, file)

@@ -166,7 +166,7 @@ func TestOnlyWhatIsDurableIsCommittedOrShown(t *testing.T) {
 	f.must(err)
 	retry, err := f.Append(b)
 	f.must(err)
-	if !retry.Duplicate || f.Committed(retry.NextOffset) || len(changed) > 0 {
+	if !retry.Duplicate || f.Offsets().HighWatermark >= retry.NextOffset || len(changed) > 0 {
 		t.Fatalf("before any sync the retry is %+v and the offsets are %+v", retry, f.Offsets())
 	}
 	f.wantOffsets(nil)

@@ -61,13 +61,6 @@ func (s *state) offsets() Offsets {
 	}
 }
 
-// Committed reports whether the records before nextOffset are below the high watermark.
-func (l *Log) Committed(nextOffset int64) bool {
-	l.stateMu.Lock()
-	defer l.stateMu.Unlock()
-	return l.highWatermark.offset >= nextOffset
-}
-
 // Commit returns once the records before nextOffset are below the high watermark, and starts the sync
 // that takes them there. The sync may run on the caller's goroutine, and ctx does not interrupt that.
 // After an error the records may still be committed later.

@@ -47,10 +47,6 @@ type Config struct {
 	Durability    Durability
 	FlushMessages int64         // flush.messages
 	FlushAge      time.Duration // flush.ms
-	// Essential lets appends go on for a while on a disk that is too full for other logs.
-	Essential bool
-	// Replicated says that the log has copies elsewhere, so its high watermark waits for SetReplicated.
-	Replicated bool
 
 	SegmentBytes       int64         // segment.bytes
 	SegmentAge         time.Duration // segment.ms
@@ -63,13 +59,6 @@ type Config struct {
 	RetentionBytes  int64         // retention.bytes; negative for no limit
 	FileDeleteDelay time.Duration // file.delete.delay.ms
 	HoldMaxBytes    int64         // retention.hold.max.bytes; negative for no limit
-	// The log only keeps these six for its owner, who makes Holds of the first three.
-	HoldGroups      string        // retention.hold.groups, with commas between the names
-	HoldBackup      bool          // retention.hold.backup
-	HoldReplicas    bool          // retention.hold.replicas
-	UndeleteWindow  time.Duration // undelete.window.ms
-	MinInSync       int           // min.insync.replicas
-	UncleanElection bool          // unclean.leader.election.enable
 
 	DeleteRetention        time.Duration // delete.retention.ms
 	MinCompactionLag       time.Duration // min.compaction.lag.ms
@@ -85,6 +74,20 @@ type Config struct {
 
 	Compression                    Compression // compression.type
 	GzipLevel, LZ4Level, ZstdLevel int         // compression.*.level
+
+	// The rest are for this module only.
+
+	// Essential lets appends go on for a while on a disk that is too full for other logs.
+	Essential bool
+	// Replicated says that the log has copies elsewhere, so its high watermark waits for SetReplicated.
+	Replicated bool
+	// The log only keeps these six for its owner, who makes Holds of the first three.
+	HoldGroups      string        // retention.hold.groups, with commas between the names
+	HoldBackup      bool          // retention.hold.backup
+	HoldReplicas    bool          // retention.hold.replicas
+	UndeleteWindow  time.Duration // undelete.window.ms
+	MinInSync       int           // min.insync.replicas
+	UncleanElection bool          // unclean.leader.election.enable
 }
 
 // DefaultConfig returns Kafka's defaults, with DurabilityDisk.

@@ -13,8 +13,8 @@ import (
 // Detached records are hidden from readers and from nothing else. Their segments stay in the log, so
 // retention, compaction, repair and moves treat them as before, and one marker is all that says so.
 
-// ErrDamaged says that Attach has found records to be missing or damaged.
-var ErrDamaged = fmt.Errorf("%w: the detached records are damaged", kerr.PolicyViolation)
+// ErrDetachedDamaged says that CheckDetached has found records to be missing or damaged.
+var ErrDetachedDamaged = fmt.Errorf("%w: the detached records are damaged", kerr.PolicyViolation)
 
 // ProposeDetach proposes to hide the segments that end at or before an offset, and are committed.
 func (l *Log) ProposeDetach(before int64) (Proposal, error) {
@@ -107,7 +107,7 @@ func (l *Log) markDetached(until int64) error {
 }
 
 // CheckDetached reads the detached segments. If any has lost records, now or before, the error wraps
-// ErrDamaged.
+// ErrDetachedDamaged.
 func (l *Log) CheckDetached(ctx context.Context) error {
 	offsets := l.Offsets()
 	for offset := offsets.Kept(); offset >= 0 && offset < offsets.Start; {
@@ -118,11 +118,11 @@ func (l *Log) CheckDetached(ctx context.Context) error {
 		if _, unusable := l.view(); unusable != nil || ctx.Err() != nil {
 			return errors.Join(unusable, ctx.Err())
 		}
-		return fmt.Errorf("%w: %s", ErrDamaged, err.Error())
+		return fmt.Errorf("%w: %s", ErrDetachedDamaged, err.Error())
 	}
 	for _, loss := range append(l.Losses(), l.Holes()...) {
 		if max(loss.FirstOffset, offsets.Kept()) < min(loss.NextOffset, offsets.Start) {
-			return fmt.Errorf("%w: %s has lost offsets %d to %d", ErrDamaged, l.name, loss.FirstOffset, loss.NextOffset-1)
+			return fmt.Errorf("%w: %s has lost offsets %d to %d", ErrDetachedDamaged, l.name, loss.FirstOffset, loss.NextOffset-1)
 		}
 	}
 	return nil

@@ -72,6 +72,7 @@ func (l *Log) readEpochs() (intact bool, _ error) {
 
 // BeginEpoch makes Append stamp batches with a leader epoch, which must not be below the latest. Those
 // who wait in Commit for batches of an earlier epoch fail. The epoch is durable with its first batch.
+// For this module only.
 func (l *Log) BeginEpoch(epoch int32) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -95,14 +96,14 @@ func (l *Log) BeginEpoch(epoch int32) error {
 	return nil
 }
 
-// LatestEpoch returns the highest leader epoch, or -1.
+// LatestEpoch returns the highest leader epoch, or -1. For this module only.
 func (l *Log) LatestEpoch() int32 {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	return l.epochs.latest()
 }
 
-// EpochAt returns the leader epoch that an offset belongs to, or -1.
+// EpochAt returns the leader epoch that an offset belongs to, or -1. For this module only.
 func (l *Log) EpochAt(offset int64) int32 {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
@@ -110,7 +111,7 @@ func (l *Log) EpochAt(offset int64) int32 {
 }
 
 // EpochEnd answers OffsetForLeaderEpoch: the highest known epoch that is not above the given one, and
-// the offset that follows it. Both are -1 for an epoch that is negative or above the latest.
+// the offset that follows it. Both are -1 for an epoch that is negative or above the latest. For this module only.
 func (l *Log) EpochEnd(epoch int32) (found int32, endOffset int64) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()

@@ -10,24 +10,25 @@ import (
 	"github.com/cordwood/cordwood/segment"
 )
 
-// ErrReplaced says that a segment is no longer the one that an Extent describes.
-var ErrReplaced = fmt.Errorf("%w: the segment has been removed, rewritten or opened again", kerr.OffsetNotAvailable)
+// errReplaced says that a segment is no longer the one that an Extent describes.
+var errReplaced = fmt.Errorf("%w: the segment has been removed, rewritten or opened again", kerr.OffsetNotAvailable)
 
-// Extent is the committed part of a segment at one moment.
+// Extent is the committed part of a segment at one moment. For this module only.
 type Extent struct {
 	Base, Bytes int64
 	// Stamp stays the same only while the segment does nothing but grow. It does not outlast the Log.
 	Stamp uint64
 }
 
-// Still is a log as it was at one moment.
+// Still is a log as it was at one moment. For this module only.
 type Still struct {
 	Offsets
 	FirstDirty int64
 	view       view
 }
 
-// Still does no I/O, so that many logs can be caught in quick succession.
+// Still returns the log as it is now. It does no I/O, so that many logs can be caught in quick succession.
+// For this module only.
 func (l *Log) Still() (Still, error) {
 	v, err := l.view()
 	return Still{Offsets: v.Offsets, FirstDirty: l.FirstDirtyOffset(), view: v}, err
@@ -70,7 +71,7 @@ func bytesBefore(s *segment.Segment, offset int64) (int64, error) {
 func (v *view) stamp(s *segment.Segment) uint64 { return s.Stamp() + v.era }
 
 // ReadExtent returns bytes of the segment that has the given base offset and stamp, unchecked. They need
-// not be whole batches. The caller must release them.
+// not be whole batches. The caller must release them. For this module only.
 func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segment.Slice, error) {
 	v, s, err := l.stamped(base, stamp)
 	if err != nil {
@@ -89,7 +90,7 @@ func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segm
 	return slice, replacedIfGone(err)
 }
 
-// LocateInExtent returns how many committed bytes of such a segment lie before an offset.
+// LocateInExtent returns how many committed bytes of such a segment lie before an offset. For this module only.
 func (l *Log) LocateInExtent(base int64, stamp uint64, offset int64) (int64, error) {
 	v, s, err := l.stamped(base, stamp)
 	if err != nil || offset <= base {
@@ -106,14 +107,14 @@ func (l *Log) stamped(base int64, stamp uint64) (view, *segment.Segment, error) 
 	}
 	s := v.segments.holding(base)
 	if s.BaseOffset() != base || v.stamp(s) != stamp {
-		return v, nil, ErrReplaced
+		return v, nil, errReplaced
 	}
 	return v, s, nil
 }
 
 func replacedIfGone(err error) error {
 	if errors.Is(err, fs.ErrClosed) || errors.Is(err, fs.ErrNotExist) {
-		return ErrReplaced
+		return errReplaced
 	}
 	return err
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Follow makes the log take batches from AppendReplicated only, until BeginEpoch. Those who wait in Commit
-// fail. A log with Config.Replicated follows from when it is opened.
+// fail. A log with Config.Replicated follows from when it is opened. For this module only.
 func (l *Log) Follow() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -30,7 +30,7 @@ func (l *Log) Follow() {
 
 // AppendReplicated appends batches from another log as they are, with their offsets and leader epochs.
 // It checks only their checksums and that the offsets rise. After an error, the batches before the
-// one at fault are in the log.
+// one at fault are in the log. For this module only.
 func (l *Log) AppendReplicated(batches []byte) error {
 	return l.appendCopies(batches, func() error { return nil })
 }
@@ -103,18 +103,18 @@ func (l *Log) dropIdleEpoch(b batch.Batch) error {
 	return nil
 }
 
-// Store returns once all that has been appended is as safe here as Config asks for, whatever other
-// replicas have. It is Commit without them.
-func (l *Log) Store(ctx context.Context) error {
+// CommitLocally returns once all that has been appended is as safe here as Config asks for, whatever other
+// replicas have. It is Commit without them. For this module only.
+func (l *Log) CommitLocally(ctx context.Context) error {
 	l.stateMu.Lock()
 	era, needed := l.era, l.syncNeeded
 	l.stateMu.Unlock()
 	return l.await(ctx, era, needed, &l.durable)
 }
 
-// Restart durably empties the log, and has it begin at an offset. After a crash during the call it has
-// some of its old records or none.
-func (l *Log) Restart(offset int64) error {
+// ResetTo durably empties the log, and has it begin at an offset. After a crash during the call it has
+// some of its old records or none. For this module only.
+func (l *Log) ResetTo(offset int64) error {
 	if err := l.TruncateTo(0); err != nil || offset == 0 {
 		return err
 	}
@@ -142,7 +142,7 @@ func (l *Log) Restart(offset int64) error {
 }
 
 // FollowStart durably removes and hides the records that the leader has, as far as they are committed here.
-// It takes the leader's Offsets.Kept and Offsets.Start.
+// It takes the leader's Offsets.Kept and Offsets.Start. For this module only.
 func (l *Log) FollowStart(kept, start int64) error {
 	if own := l.Offsets(); own.Kept() >= kept && own.Start == max(start, own.Kept()) {
 		return nil

@@ -19,7 +19,7 @@ func (f *fixture) copyBatch(offset int64, epoch int32) error {
 	if err := f.AppendReplicated(b); err != nil {
 		return err
 	}
-	return f.Store(context.Background())
+	return f.CommitLocally(context.Background())
 }
 
 func TestEveryCrashOfARestartLeavesOldRecordsOrTheNewStart(t *testing.T) {
@@ -32,7 +32,7 @@ func TestEveryCrashOfARestartLeavesOldRecordsOrTheNewStart(t *testing.T) {
 		_, err := f.DeleteRecords(1)
 		f.must(err)
 		f.Follow()
-		return func() { _ = f.Restart(100) }
+		return func() { _ = f.ResetTo(100) }
 	}) {
 		f.open(after.FS)
 		o, records := f.Offsets(), f.offsets()
@@ -42,7 +42,7 @@ func TestEveryCrashOfARestartLeavesOldRecordsOrTheNewStart(t *testing.T) {
 			t.Fatalf("a %s left %+v with records %v", after.Name, o, records)
 		}
 		if !restarted {
-			f.must(f.Restart(100))
+			f.must(f.ResetTo(100))
 		}
 		f.must(f.copyBatch(100, 2))
 		f.cutPower()

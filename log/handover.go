@@ -20,20 +20,19 @@ const (
 	maxCopyRounds = 16
 )
 
-// Handover says where HandOver copies a log.
+// Handover says where HandOver copies a log. For this module only.
 type Handover struct {
 	// Dir is an empty directory.
 	Dir string
 	// Progress, if set, is told the offset below which the batches have been copied, and their bytes.
 	Progress func(offset, bytes int64)
-	// FS is for this module's use.
-	FS vfs.FS
+	FS       vfs.FS
 }
 
 // HandOver copies the log while appends and reads go on, closes it, and copies the rest. The copy is
 // then durable, and as after a clean shutdown. Its partition.metadata file comes last, and so tells a
 // whole copy. Compaction and the removal of segments wait meanwhile. After an error, closed says whether
-// the log has to be opened again.
+// the log has to be opened again. For this module only.
 func (l *Log) HandOver(ctx context.Context, to Handover) (closed bool, err error) {
 	r, err := l.beginRewrite(ctx)
 	if err != nil {
@@ -67,7 +66,7 @@ func (l *Log) HandOver(ctx context.Context, to Handover) (closed bool, err error
 }
 
 // Shelve is Close for a log whose directory may be renamed: the next Open, of the directory wherever it then
-// is, needs nothing from the journal. After an error the log's volume is fenced.
+// is, needs nothing from the journal. After an error the log's volume is fenced. For this module only.
 func (l *Log) Shelve() error {
 	l.turn.seize()
 	defer l.turn.release()

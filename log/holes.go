@@ -22,10 +22,11 @@ const (
 )
 
 // ErrHole is the error of a read that would pass over damage in a log with Config.Replicated. Clients retry it.
+// For this module only.
 var ErrHole = fmt.Errorf("%w: this replica is damaged there, and waits to be repaired", kerr.ReplicaNotAvailable)
 
 // Holes lists the records that damage has cost a log with Config.Replicated, and that another replica may have.
-// Reads fail there until Restore has got them back, or has made a loss of them.
+// Reads fail there until Restore has got them back, or has made a loss of them. For this module only.
 func (l *Log) Holes() []Loss {
 	v, _ := l.view()
 	var holes []Loss
@@ -106,7 +107,7 @@ func (v *view) checkWhole(s *segment.Segment, ranOut bool) error {
 // isFiller reports whether a batch does nothing but take offsets.
 func isFiller(b batch.Batch) bool { return b.Count() == 0 && b.ProducerID() < 0 }
 
-// Want asks another replica for the records from one offset until another.
+// Want asks another replica for the records from one offset until another. For this module only.
 type Want struct {
 	From, Until int64
 	// Epochs are the asker's from From on. The last of them ends at End.
@@ -114,7 +115,7 @@ type Want struct {
 	End    int64
 }
 
-// Offer answers a Want for its offsets up to Until.
+// Offer answers a Want for its offsets up to Until. For this module only.
 type Offer struct {
 	Until int64
 	// SameHistory says that the two logs are known to have had the same records there.
@@ -155,7 +156,7 @@ func (v *view) sharedUntil(w Want) (shared int64) {
 	return shared
 }
 
-// Offer answers another replica's Restore. After an error it is not known what this log has.
+// Offer answers another replica's Restore. After an error it is not known what this log has. For this module only.
 func (l *Log) Offer(w Want) (Offer, error) {
 	if w.From < 0 || w.Until <= w.From || len(w.Epochs) > maxWantEpochs {
 		return Offer{}, fmt.Errorf("%w: it takes some offsets, and at most %d epochs", kerr.InvalidRequest, maxWantEpochs)
@@ -213,7 +214,7 @@ func (l *Log) clipLosses() error {
 	return nil
 }
 
-// SetCleanedElsewhere says that every other replica has a FirstDirtyOffset of at least this.
+// SetCleanedElsewhere says that every other replica has a FirstDirtyOffset of at least this. For this module only.
 func (l *Log) SetCleanedElsewhere(offset int64) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
@@ -221,7 +222,7 @@ func (l *Log) SetCleanedElsewhere(offset int64) {
 }
 
 // CleanedElsewhere returns what was last set, 0 before that, and the largest offset without Config.Replicated.
-// From there on, another replica may still have the records that a tombstone or a marker cancels.
+// From there on, another replica may still have the records that a tombstone or a marker cancels. For this module only.
 func (l *Log) CleanedElsewhere() int64 {
 	if !l.config.Load().Replicated {
 		return math.MaxInt64

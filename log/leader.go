@@ -17,13 +17,13 @@ import (
 var errFollowing = fmt.Errorf("%w: the log follows another", kerr.NotLeaderForPartition)
 
 // Leader is a log as one who leads it in some epoch uses it. Once the log has followed another, its offsets
-// may name other records, and every call fails.
+// may name other records, and every call fails. For this module only.
 type Leader struct {
 	log   *Log
 	epoch int32
 }
 
-// Leader takes an epoch that BeginEpoch was given.
+// Leader returns the log as the leader of an epoch that BeginEpoch was given. For this module only.
 func (l *Log) Leader(epoch int32) Leader { return Leader{log: l, epoch: epoch} }
 
 // check is called with mu or stateMu held.
@@ -34,7 +34,7 @@ func (r Leader) check() error {
 	return nil
 }
 
-// Committed is that of the log.
+// Committed reports whether the records before nextOffset are below the high watermark.
 func (r Leader) Committed(nextOffset int64) bool {
 	r.log.stateMu.Lock()
 	defer r.log.stateMu.Unlock()
@@ -63,7 +63,7 @@ func (r Leader) AppendReplicated(batches []byte) error { return r.log.appendCopi
 
 // SetReplicated says that every replica that could become the leader has the records before an offset, or with
 // math.MaxInt64 that there is no such replica. With Config.Replicated, the high watermark goes no further. It
-// never goes back.
+// never goes back. For this module only.
 func (l *Log) SetReplicated(offset int64) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
@@ -76,23 +76,24 @@ func (l *Log) SetReplicated(offset int64) {
 	}
 }
 
-// WatchAppends is Watch for a watcher that is told of each append as well. Unwatch undoes it.
+// WatchAppends is Watch for a watcher that is told of each append as well. Unwatch undoes it. For this module only.
 func (l *Log) WatchAppends(watcher Watcher) {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()
 	l.watchers, l.appendWatchers = append(l.watchers, watcher), append(l.appendWatchers, watcher)
 }
 
-// Cursor remembers where a Copy ended, so that the next one need not search. The zero value is ready.
+// Cursor remembers where ReadForFollower ended, so that the next one need not search. The zero value is ready.
+// For this module only.
 type Cursor struct {
 	log *Log
 	era uint64
 	at  mark
 }
 
-// Copy appends whole batches to dst for a follower, from the one that holds an offset: at most maxBytes,
-// or one batch. They may be detached, or not yet committed. It never passes over damage.
-func (l *Log) Copy(dst []byte, cursor *Cursor, from, maxBytes int64) ([]byte, error) {
+// ReadForFollower appends whole batches to dst for a follower, from the one that holds an offset: at most maxBytes,
+// or one batch. They may be detached, or not yet committed. It never passes over damage. For this module only.
+func (l *Log) ReadForFollower(dst []byte, cursor *Cursor, from, maxBytes int64) ([]byte, error) {
 	_, err := reading(l, func(v view) (Fetched, error) {
 		size := v.end.position - cursor.at.position
 		if cursor.log == l && cursor.era == v.era && cursor.at.offset == from && cursor.at.base == v.end.base && size <= maxBytes {

@@ -8,6 +8,9 @@
 // exception: appends fail with ENOSPC, and work again once there is room.
 //
 // Errors that Kafka has a code for wrap the *kerr.Error. A Log is safe for concurrent use.
+//
+// What replication, transactions and the broker's other parts need of a log is marked "for this module
+// only", and may change in any release. The rest is kept.
 package log
 
 import (
@@ -40,7 +43,8 @@ type Options struct {
 	// TopicID is stored in a directory that has none, and must match in one that has.
 	TopicID [16]byte
 	Logger  *slog.Logger
-	Now     func() time.Time
+	// Now is the clock that ages and append times go by.
+	Now func() time.Time
 	// OnSuspect is called when a segment turns out to need Repair. It must not block.
 	OnSuspect func()
 
@@ -49,26 +53,27 @@ type Options struct {
 	// of a log that it has no record of itself.
 	CleanShutdown                                bool
 	RecoveryPoint, StartOffset, FirstDirtyOffset int64
+
+	// The rest are for this module only.
+
 	// HighWatermark is one that the log has had. With Config.Replicated it starts from there.
 	HighWatermark int64
 	// HasStartOffset says, after a clean shutdown, that StartOffset is exact: any records that are
 	// missing above it are lost.
 	HasStartOffset bool
-
-	// The rest is for this module's use.
-	FS      vfs.FS
-	Volume  *volume.Volume
-	Journal *journal.Journal
-	Past    *journal.Past
+	FS             vfs.FS
+	Volume         *volume.Volume
+	Journal        *journal.Journal
+	Past           *journal.Past
 	// Interrupted says that the last recovery did not finish, so nothing can be taken to be synced.
 	Interrupted bool
 }
 
 // Log is an open partition.
-//
-// Its locks are taken in this order: turn, the journal's checkpoint and commit locks, syncMu, mu,
-// truncation, stateMu.
 type Log struct {
+	// The locks are taken in this order: turn, the journal's checkpoint and commit locks, syncMu, mu,
+	// truncation, stateMu.
+
 	name      string
 	key       journal.Key
 	dir       *volume.Dir
@@ -264,7 +269,7 @@ func (l *Log) close(handOver bool) error {
 }
 
 // Abandon closes a log that is to be deleted, or whose disk has failed. It writes nothing, and gives up
-// the promise that committed records survive.
+// the promise that committed records survive. For this module only.
 func (l *Log) Abandon() {
 	l.turn.seize()
 	defer l.turn.release()

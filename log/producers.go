@@ -17,7 +17,7 @@ import (
 
 const maxProducerSnapshotBytes = 1 << 30
 
-// Producer describes an idempotent or transactional producer. What it lacks is -1.
+// Producer describes an idempotent or transactional producer. What it lacks is -1. For this module only.
 type Producer struct {
 	ID    int64
 	Epoch int16
@@ -30,7 +30,7 @@ type Producer struct {
 	TxnFirstOffset   int64
 }
 
-// Producers describes the producers that have not expired, in order of id.
+// Producers describes the producers that have not expired, in order of id. For this module only.
 func (l *Log) Producers() []Producer {
 	l.mu.Lock()
 	infos := l.producers.Producers()

@@ -162,7 +162,7 @@ func (v *view) complete(fetched Fetched, offset int64, isolation Isolation) (_ F
 	case ReadUncommitted:
 	case ReadAll:
 		// A truncation may put other bytes there while these are being sent.
-		fetched.Batches, err = fetched.Batches.Detach()
+		fetched.Batches, err = fetched.Batches.InMemory()
 	case ReadCommitted:
 		var until int64
 		if until, err = fetched.Batches.OffsetBound(); err == nil {

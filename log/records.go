@@ -51,8 +51,9 @@ func (l *Log) AppendRecords(ctx context.Context, records ...Record) (Appended, e
 	return appended, l.Commit(ctx, appended.NextOffset)
 }
 
-// Records yields the records from an offset up to the high watermark, without transaction markers.
-// A record's slices are valid until the next one. An error ends the iteration.
+// Records yields the records from an offset up to the high watermark, without transaction markers. Those
+// of open and aborted transactions are among them. A record's slices are valid until the next one. An error
+// ends the iteration.
 func (l *Log) Records(from int64) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		for data, err := range l.Batches(from) {

@@ -21,7 +21,7 @@ func (f *fixture) store(count int) {
 		_, err := f.Append(f.build(batch.Plain(), epochMs))
 		f.must(err)
 	}
-	f.must(f.Store(f.t.Context()))
+	f.must(f.CommitLocally(f.t.Context()))
 }
 
 func TestTheHighWatermarkWaitsForOtherReplicasAndNeverFalls(t *testing.T) {
@@ -68,7 +68,7 @@ func TestAnEpochWithoutRecordsMakesWayForAnOlderOnesBatches(t *testing.T) {
 	f.Follow()
 	wantError(t, f.AppendReplicated(batch.Empty(1, 1, 0)), kerr.FencedLeaderEpoch)
 	f.must(f.AppendReplicated(batch.Empty(1, 1, 2)))
-	f.must(f.Store(t.Context()))
+	f.must(f.CommitLocally(t.Context()))
 	f.cutPower()
 	wantEqual(t, "the end", f.Offsets().End, 2)
 	wantEqual(t, "the epoch", f.LatestEpoch(), 2)
@@ -85,7 +85,7 @@ func TestACopyFollowsAppendsRollsAndTruncations(t *testing.T) {
 	var cursor log.Cursor
 	wantCopy := func(from, maxBytes, batches int64) {
 		t.Helper()
-		copied, err := f.Copy(nil, &cursor, from, maxBytes)
+		copied, err := f.ReadForFollower(nil, &cursor, from, maxBytes)
 		f.must(err)
 		wantEqual(t, "the bytes", int64(len(copied)), batches*batchBytes)
 		wantEqual(t, "the first offset", batch.Batch(copied).BaseOffset(), from)

@@ -23,7 +23,7 @@ import (
 
 // Restore fills the holes. ask returns the Offer of a replica that has the first of the wanted records, or
 // one without Has for the offsets that no replica has, which become a loss. It fails if it cannot tell yet;
-// Restore then keeps what it has got, and goes on to the next hole.
+// Restore then keeps what it has got, and goes on to the next hole. For this module only.
 func (l *Log) Restore(ctx context.Context, ask func(context.Context, Want) (Offer, error)) error {
 	var errs []error
 	for from := int64(0); ; {
@@ -42,7 +42,7 @@ func (l *Log) Restore(ctx context.Context, ask func(context.Context, Want) (Offe
 	}
 }
 
-// Restored counts the records that Restore has got since the log was opened, by Offer.Source.
+// Restored counts the records that Restore has got since the log was opened, by Offer.Source. For this module only.
 func (l *Log) Restored() map[string]int64 {
 	l.stateMu.Lock()
 	defer l.stateMu.Unlock()

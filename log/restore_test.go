@@ -69,7 +69,7 @@ func among(replicas ...*fixture) func(context.Context, log.Want) (log.Offer, err
 func (f *fixture) copyAll() (all []byte, err error) {
 	var cursor log.Cursor
 	for from := int64(0); from < f.Offsets().End && err == nil; {
-		all, err = f.Copy(all, &cursor, from, 2*batchBytes)
+		all, err = f.ReadForFollower(all, &cursor, from, 2*batchBytes)
 		for b := range batch.Whole(all) {
 			from = b.LastOffset() + 1
 		}
@@ -224,7 +224,7 @@ func TestProducersAndEpochsAreRightAfterEveryCrashOfARestore(t *testing.T) {
 	whole.SetReplicated(math.MaxInt64)
 	whole.must(whole.BeginEpoch(2))
 	later(whole)
-	rest, err := whole.Copy(nil, new(log.Cursor), end, 1<<20)
+	rest, err := whole.ReadForFollower(nil, new(log.Cursor), end, 1<<20)
 	whole.must(err)
 	harm := func(f *fixture) {
 		size := int64(len(f.readFile(path(0, ".log"))))
@@ -235,7 +235,7 @@ func TestProducersAndEpochsAreRightAfterEveryCrashOfARestore(t *testing.T) {
 	for after := range crashfs.EveryCrash(seeds(1), func(disk *crashfs.FS) func() {
 		f = newReplica(t, disk, transactions, harm)
 		f.must(f.AppendReplicated(rest))
-		f.must(f.Store(t.Context()))
+		f.must(f.CommitLocally(t.Context()))
 		if f.Offsets().LastStable != 1 || f.EpochAt(5) != 1 {
 			t.Fatalf("the damage did not mislead recovery: %+v", f.Offsets())
 		}

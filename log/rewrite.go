@@ -12,7 +12,7 @@ import (
 )
 
 // Rewrite is the sole right to replace a log's sealed segments. Appends and reads go on meanwhile. It
-// is for one goroutine.
+// is for one goroutine. For this module only.
 type Rewrite struct {
 	log       *Log
 	ctx       context.Context
@@ -23,7 +23,7 @@ type Rewrite struct {
 	closed bool
 }
 
-// BeginRewrite waits until no other rewrite is open. Close the result.
+// BeginRewrite waits until no other rewrite is open. Close the result. For this module only.
 func (l *Log) BeginRewrite(ctx context.Context) (*Rewrite, error) {
 	r, err := l.beginRewrite(ctx)
 	if err != nil {

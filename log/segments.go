@@ -97,6 +97,7 @@ func (set segments) between(offset, limit int64) []*segment.Segment {
 
 // Segments returns the segments from the one that holds Offsets.Kept. The last is the active one.
 // They are the log's own: only read them, and expect fs.ErrClosed from one that has been removed since.
+// For this module only.
 func (l *Log) Segments() []*segment.Segment {
 	v, err := l.view()
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/cordwood/cordwood/internal/batch"
 )
 
-// Marker ends a producer's transaction in one log.
+// Marker ends a producer's transaction in one log. For this module only.
 type Marker struct {
 	ProducerID       int64
 	ProducerEpoch    int16
@@ -26,7 +26,7 @@ type Marker struct {
 }
 
 // AppendMarker appends a marker, unless a later epoch of its producer or coordinator has been seen.
-// The transaction is decided for readers once Commit has returned.
+// The transaction is decided for readers once Commit has returned. For this module only.
 func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 	b := batch.NewMarker(marker.ProducerID, marker.ProducerEpoch,
 		batch.Marker{Commit: marker.Commit, CoordinatorEpoch: marker.CoordinatorEpoch}, cmp.Or(marker.TimestampMs, l.now().UnixMilli()))
@@ -40,6 +40,7 @@ func (l *Log) AppendMarker(marker Marker) (Appended, error) {
 
 // AppendInternal appends one batch that a coordinator built. The topic's limits and the checks of
 // sequences are for clients, and do not apply. It changes the batch's header, and does not keep it.
+// For this module only.
 func (l *Log) AppendInternal(data []byte) (Appended, error) {
 	return l.appendInternal(data, func() error { return nil })
 }
@@ -70,6 +71,7 @@ func (l *Log) appendOwn(b batch.Batch, check func() error) (appended Appended, e
 
 // Verified is a producer's leave to write to one log in its present transaction. A marker ends it, so a
 // write that the coordinator approved cannot arrive late and open a transaction that nobody will close.
+// For this module only.
 type Verified struct {
 	ProducerID    int64
 	ProducerEpoch int16
@@ -82,7 +84,7 @@ type Verified struct {
 }
 
 // BeginVerification is called before the transaction's coordinator is asked whether the producer may
-// write here. If it reports that the transaction is open in this log, there is no need to ask.
+// write here. If it reports that the transaction is open in this log, there is no need to ask. For this module only.
 func (l *Log) BeginVerification(producerID int64, producerEpoch int16) (_ Verified, open bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -90,13 +92,13 @@ func (l *Log) BeginVerification(producerID int64, producerEpoch int16) (_ Verifi
 		l.producers.InTransaction(producerID, producerEpoch)
 }
 
-// AppendVerified is Append for a transactional batch. It fails if verified has ended.
+// AppendVerified is Append for a transactional batch. It fails if verified has ended. For this module only.
 func (l *Log) AppendVerified(data []byte, verified Verified) (Appended, error) {
 	return l.append(data, &verified)
 }
 
 // Defer is for a batch that could not be verified, and that its producer is told to send again. Until it
-// does, its later batches are refused.
+// does, its later batches are refused. For this module only.
 func (l *Log) Defer(data []byte) {
 	if _, ok := batch.Peek(data); ok {
 		l.mu.Lock()
@@ -106,7 +108,7 @@ func (l *Log) Defer(data []byte) {
 }
 
 // CheckVerified fails if verified has ended. It is for a caller of AppendInternal, which must itself
-// keep markers out between the two calls.
+// keep markers out between the two calls. For this module only.
 func (l *Log) CheckVerified(verified Verified) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

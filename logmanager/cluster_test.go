@@ -41,7 +41,7 @@ func TestAReplicaStartsFromItsLastHighWatermark(t *testing.T) {
 	f.config.Replicated = true
 	f.must(f.begin().log(p0).BeginEpoch(1))
 	f.add(p0, 5)
-	f.must(f.log(p0).Store(t.Context()))
+	f.must(f.log(p0).CommitLocally(t.Context()))
 	f.log(p0).SetReplicated(3)
 	f.stopAndStart()
 	offsets := f.log(p0).Offsets()

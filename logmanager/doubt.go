@@ -11,7 +11,7 @@ import (
 
 // Doubtful reports whether a replicated log may end short of what it had committed, with nothing in it to show
 // that: its directory's journal was damaged, or it relied on the page cache and the stop was not clean. That holds
-// across restarts, until ForgetDoubts.
+// across restarts, until ForgetDoubts. For this module only.
 func (m *Manager) Doubtful(id Partition) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -23,7 +23,7 @@ func isCachedReplica(config log.Config) bool {
 	return config.Replicated && config.Durability != log.DurabilityDisk
 }
 
-// ForgetDoubts is for a caller that has durably acted on Doubtful.
+// ForgetDoubts is for a caller that has durably acted on Doubtful. For this module only.
 func (m *Manager) ForgetDoubts() {
 	for _, d := range m.dirs {
 		if d.doubtsAll.Swap(false) {

@@ -47,6 +47,7 @@ func (m *Manager) claimDirectories() error {
 }
 
 // SetClusterID gives the directories their cluster's id, which cannot be changed. Call it before Load.
+// For this module only.
 func (m *Manager) SetClusterID(id string) error {
 	if m.clusterID != "" && m.clusterID != id {
 		return fmt.Errorf("the log directories belong to cluster %q, not %q", m.clusterID, id)

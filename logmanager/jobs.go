@@ -139,7 +139,7 @@ func (m *Manager) sweep(ctx context.Context) {
 	m.visit(ctx, sweepJob, partitions, 1, func(_ context.Context, p partition) error { return p.log.Sweep() })
 }
 
-// PauseCompaction is cleaner.Cleaner.Pause. Call it after Load.
+// PauseCompaction is cleaner.Cleaner.Pause. Call it after Load. For this module only.
 func (m *Manager) PauseCompaction(duration time.Duration) (running int) {
 	if m.cleaner == nil {
 		return 0

@@ -5,6 +5,8 @@
 // and repairs it. A directory whose disk fails goes offline, and the others go on.
 //
 // Which partitions should exist, and with what settings, is the caller's to remember: see Catalog.
+//
+// What is marked "for this module only" may change in any release. The rest is kept.
 package logmanager
 
 import (
@@ -128,7 +130,7 @@ func (m *Manager) directory(path string) *directory {
 }
 
 // Changes counts the times that Log has come to answer differently by itself: after a move, or because a
-// directory has failed. It also rises when a log is found damaged, and when it has been repaired.
+// directory has failed. It also rises when a log is found damaged, and when it has been repaired. For this module only.
 func (m *Manager) Changes() uint64 { return m.changes.Load() }
 
 // ClusterID returns the id that the directories share. The first start makes it up, unless
@@ -153,7 +155,7 @@ func (m *Manager) Log(id Partition) (*log.Log, error) {
 	return p.log, nil
 }
 
-// Has reports whether a directory, online or not, has a partition of the topic with that id.
+// Has reports whether a directory, online or not, has a partition of the topic with that id. For this module only.
 func (m *Manager) Has(id Partition, topicID [16]byte) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -163,7 +165,7 @@ func (m *Manager) Has(id Partition, topicID [16]byte) bool {
 
 // StartCommits has every directory begin, in the background, to commit what has been appended. A caller
 // about to call Commit on logs of several directories then waits for the slowest, not for each in turn.
-// Call it only after Load.
+// Call it only after Load. For this module only.
 func (m *Manager) StartCommits() {
 	if len(m.dirs) == 1 {
 		return // Commit is sooner done on the caller's goroutine.
@@ -239,7 +241,7 @@ func (m *Manager) allOffline() error {
 }
 
 // ReleaseReserve lets a small write of the caller's own use a full directory's reserve. It reports
-// whether that write is worth another try.
+// whether that write is worth another try. For this module only.
 func (m *Manager) ReleaseReserve(dir string) bool {
 	absolute, err := filepath.Abs(dir)
 	d := m.directory(absolute)

@@ -20,8 +20,6 @@ type Options struct {
 	Dirs []string
 	// NodeID must match the directories' meta.properties files. With -1 it is taken from them, or is 1.
 	NodeID int32
-	// AwaitClusterID keeps new directories from getting a cluster id of their own: call SetClusterID before Load.
-	AwaitClusterID bool
 	// RecoveryThreads is how many logs of each directory are opened at once: 16.
 	RecoveryThreads int
 	// MaxOpenFiles bounds the descriptors of segment files: half of the process's limit.
@@ -64,9 +62,12 @@ type Options struct {
 	// Now is the clock that ages go by.
 	Now func() time.Time
 
-	// FS and Tasks are for this module's use.
-	FS    vfs.FS
-	Tasks *task.Runner
+	// The rest are for this module only.
+
+	// AwaitClusterID keeps new directories from getting a cluster id of their own: call SetClusterID before Load.
+	AwaitClusterID bool
+	FS             vfs.FS
+	Tasks          *task.Runner
 }
 
 func (o Options) withDefaults() Options {

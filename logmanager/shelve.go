@@ -15,11 +15,12 @@ import (
 // journal, and has a -delete name that holds the topic's id. The caller's durable record comes first, in
 // both directions. If a crash follows it, Load shelves what should be, and leaves the rest for Unshelve.
 
-// ErrNotShelved says that no online directory has a shelved partition.
+// ErrNotShelved says that no online directory has a shelved partition. For this module only.
 var ErrNotShelved = errors.New("no online log directory has kept it")
 
 // Shelve is Delete, except that the directories stay until Unshelve or DropShelved. The catalog must
 // answer Shelve for them already, durably. One that cannot be closed takes its log directory offline.
+// For this module only.
 func (m *Manager) Shelve(ids ...Partition) error {
 	m.changing.Lock()
 	defer m.changing.Unlock()
@@ -55,7 +56,7 @@ func (m *Manager) putAway(partitions []*partition) error {
 	return cmp.Or(errs...)
 }
 
-// IsShelved reports whether an online directory has a shelved partition.
+// IsShelved reports whether an online directory has a shelved partition. For this module only.
 func (m *Manager) IsShelved(id Partition, topicID [16]byte) bool {
 	_, err := m.shelvedIn(id, topicID)
 	return err == nil
@@ -75,7 +76,7 @@ func (m *Manager) shelvedIn(id Partition, topicID [16]byte) (*directory, error) 
 }
 
 // Unshelve opens shelved partitions. The catalog must answer Keep for them already, durably. After an
-// error, some may be open.
+// error, some may be open. For this module only.
 func (m *Manager) Unshelve(specs ...Spec) error {
 	m.changing.Lock()
 	defer m.changing.Unlock()
@@ -117,7 +118,7 @@ func (d *directory) unshelve(spec Spec) (*partition, error) {
 }
 
 // DropShelved removes shelved partitions at once, as far as online directories have them. The catalog
-// must no longer answer Shelve for them, durably, and without an error it may forget them.
+// must no longer answer Shelve for them, durably, and without an error it may forget them. For this module only.
 func (m *Manager) DropShelved(ids []Partition, topicID [16]byte) error {
 	touched := map[*directory]bool{}
 	for _, id := range ids {
@@ -141,13 +142,13 @@ func (m *Manager) DropShelved(ids []Partition, topicID [16]byte) error {
 }
 
 // Pressure is a look at which directories are short of room: full, or with less than a tenth of their disk
-// and less than 1 GiB free.
+// and less than 1 GiB free. For this module only.
 type Pressure struct {
 	manager *Manager
 	pressed map[*directory]bool
 }
 
-// Pressure looks at the disks. Call it only after Load.
+// Pressure looks at the disks. Call it only after Load. For this module only.
 func (m *Manager) Pressure() Pressure {
 	p := Pressure{manager: m, pressed: map[*directory]bool{}}
 	for _, d := range m.dirs {

@@ -30,6 +30,7 @@ const (
 	// Stray renames its directory to -stray, which is never served and never deleted.
 	Stray
 	// Shelve keeps its directory for Unshelve. Say so, with its config, of a deleted partition that may be wanted back.
+	// For this module only.
 	Shelve
 )
 
@@ -278,7 +279,7 @@ func (s *survey) spareOriginals(live map[Partition]*found, allOnline bool) {
 // leave is the fate of a directory that nothing is done with.
 const leave Fate = -1
 
-// AnyPartition looks for a partition's directory, and can be called before Load.
+// AnyPartition looks for a partition's directory, and can be called before Load. For this module only.
 func (m *Manager) AnyPartition() (_ Partition, found bool) {
 	for _, d := range m.dirs {
 		entries, _ := d.volume.List(d.path) // Load reports a directory that cannot be read.

@@ -34,7 +34,7 @@ var errSealed = errors.New("the segment is sealed or closed")
 func (s *Segment) Append(data []byte) error { return s.append(data, false) }
 
 // AppendBuffered is Append, except that a small batch may wait in memory, where reads find it, until
-// Flush. It is for a caller that makes the batch durable elsewhere.
+// Flush. It is for a caller that makes the batch durable elsewhere. For this module only.
 func (s *Segment) AppendBuffered(data []byte) error {
 	return s.append(data, len(data) <= maxBufferedBatchBytes)
 }
@@ -112,7 +112,7 @@ func (s *Segment) store(b batch.Batch, mayBuffer bool) (buffered bool, err error
 	return false, err
 }
 
-// Flush writes the batches that AppendBuffered holds in memory. It does not sync.
+// Flush writes the batches that AppendBuffered holds in memory. It does not sync. For this module only.
 func (s *Segment) Flush() error {
 	if s.tail == nil || !s.active {
 		return nil
@@ -201,7 +201,7 @@ func (s *Segment) flushIndexes(x *indexes, atLeast int) error {
 
 // Writeback returns a function that starts writing the segment's newest whole pages to the device, or
 // nil if they are few. Small, steady steps keep a later sync from holding up every other one. The
-// function may block, and may run on any goroutine.
+// function may block, and may run on any goroutine. For this module only.
 func (s *Segment) Writeback() func() {
 	from, to := s.writtenBack, (s.size-s.tailBytes)/pageBytes*pageBytes
 	if (to+s.writebackPhase)/writebackStepBytes <= (from+s.writebackPhase)/writebackStepBytes {

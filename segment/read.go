@@ -17,7 +17,7 @@ const headerWindowBytes = defaultIndexIntervalBytes + 2*batch.HeaderBytes
 
 var headerWindows = sync.Pool{New: func() any { return new([headerWindowBytes]byte) }}
 
-// ReadAt implements io.ReaderAt over the .log file and the batches that wait to be written to it.
+// ReadAt implements io.ReaderAt over the .log file and the batches that wait to be written to it. For this module only.
 func (s *Segment) ReadAt(data []byte, position int64) (int, error) {
 	fromFile, fromTail := data, 0
 	s.mu.RLock()
@@ -247,7 +247,7 @@ func (s *Segment) Batches() iter.Seq2[[]byte, error] {
 	}
 }
 
-// FirstTimestamp returns the largest timestamp of the first batch, or -1.
+// FirstTimestamp returns the largest timestamp of the first batch, or -1. For this module only.
 func (s *Segment) FirstTimestamp() (int64, error) {
 	if timestamp := s.firstTimestamp.Load(); timestamp != unknown {
 		return timestamp, nil
@@ -276,7 +276,7 @@ func (s *Segment) OffsetBefore(timestamp int64) (int64, error) {
 }
 
 // LargestBefore returns the offset of the last time entry below limit, or else the base offset. No
-// batch before the one that holds it has a timestamp as large as that batch's.
+// batch before the one that holds it has a timestamp as large as that batch's. For this module only.
 func (s *Segment) LargestBefore(limit int64) (int64, error) {
 	return s.searchTimes(func(e index.TimeEntry) bool { return e.Offset < limit })
 }

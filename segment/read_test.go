@@ -86,7 +86,7 @@ func TestDetachedSliceIsNotChangedByTruncation(t *testing.T) {
 	s := newMachine(t, 1).create(3)
 	slice, _, err := s.Read(from(base))
 	must(t, err)
-	slice, err = slice.Detach()
+	slice, err = slice.InMemory()
 	must(t, errors.Join(err, s.TruncateTo(base), s.Append(plain(base, 1, 900))))
 	if got, err := slice.AppendTo(nil); err != nil || !bytes.Equal(got, span(0, 3)) {
 		t.Fatalf("got other bytes than were read, %v", err)

@@ -18,10 +18,15 @@ type Recovery struct {
 	// which stays in the file. Bad bytes after it are a torn tail, which is cut off with all that follows.
 	// With 0 nothing is known, and only bytes that no good batch follows are cut.
 	SyncedOffset int64
-	// Exact says that SyncedOffset is a true record even if it is 0, and that a batch ends right there.
-	Exact bool
 	// LimitOffset is the next segment's base offset, or 0 for the last segment.
 	LimitOffset int64
+	// Visit is shown each good batch that is found.
+	Visit AbortFinder
+
+	// The rest are for this module only.
+
+	// Exact says that SyncedOffset is a true record even if it is 0, and that a batch ends right there.
+	Exact bool
 	// LeaderEpoch is the latest before the scan. Unsynced batches must not fall below it, since their
 	// checksum does not cover that field.
 	LeaderEpoch int32
@@ -32,8 +37,6 @@ type Recovery struct {
 	Rewrite bool
 	// Unsynced says that an earlier recovery may have cut the files, and died before it synced them.
 	Unsynced bool
-	// Visit is shown each good batch that is found.
-	Visit AbortFinder
 }
 
 // Recovered is what Recover found.

@@ -5,6 +5,8 @@
 // goroutine at a time may change a segment, while any number read it or sync it.
 //
 // Batches are passed as bytes in Kafka's wire format, with their offsets already set.
+//
+// What is marked "for this module only" may change in any release. The rest is kept.
 package segment
 
 import (
@@ -50,6 +52,9 @@ type Options struct {
 	// PreallocateBytes makes Create give the .log file this length at once, if the disk has room.
 	// Otherwise space is reserved in steps as the segment grows.
 	PreallocateBytes int64
+
+	// The rest are for this module only.
+
 	// Suffix follows each file's extension, as in .log.cleaned.
 	Suffix string
 	// NoTxnIndex tells Open that there is no .txnindex file, which saves looking for one.
@@ -59,8 +64,7 @@ type Options struct {
 	Essential bool
 	// OnSuspect is called when the segment becomes Suspect. It must not block.
 	OnSuspect func()
-	// Dir is for this module's use.
-	Dir *volume.Dir
+	Dir       *volume.Dir
 }
 
 // Segment is a .log file and its indexes.
@@ -203,7 +207,7 @@ func (s *Segment) Info() (Info, error) {
 	}
 	e := s.currentExtent()
 	return Info{
-		Bytes: e.size, OffsetIndexBytes: x.offsets.Bytes(), TimeIndexBytes: x.times.Bytes(),
+		Bytes: e.size, OffsetIndexBytes: x.offsets.Size(), TimeIndexBytes: x.times.Size(),
 		NextOffset: e.nextOffset, MaxTimestamp: e.largest.Timestamp, ModTime: file.ModTime,
 	}, nil
 }
@@ -213,6 +217,7 @@ func (s *Segment) Info() (Info, error) {
 func (s *Segment) Suspect() bool { return s.suspect.Load() }
 
 // MarkSuspect is for a caller that knows of damage which the segment cannot see, such as a missing end.
+// For this module only.
 func (s *Segment) MarkSuspect() {
 	if !s.suspect.Swap(true) && s.options.OnSuspect != nil {
 		s.options.OnSuspect()
@@ -230,7 +235,7 @@ func (s *Segment) Sync() error {
 	return nil
 }
 
-// SyncBatches is Sync without the indexes, which Recover can rebuild.
+// SyncBatches is Sync without the indexes, which Recover can rebuild. For this module only.
 func (s *Segment) SyncBatches() error { return s.data.Sync() }
 
 func (s *Segment) files() []*volume.File {
@@ -244,10 +249,10 @@ func (s *Segment) files() []*volume.File {
 	return files
 }
 
-// SetModTime sets the time that retention goes by when no batch has a timestamp.
+// SetModTime sets the time that retention goes by when no batch has a timestamp. For this module only.
 func (s *Segment) SetModTime(t time.Time) error { return s.data.SetModTime(t) }
 
-// Rename gives the segment's files another suffix, the .log file first.
+// Rename gives the segment's files another suffix, the .log file first. For this module only.
 func (s *Segment) Rename(suffix string) error {
 	s.indexMu.Lock()
 	defer s.indexMu.Unlock()

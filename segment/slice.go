@@ -18,6 +18,7 @@ type Slice struct {
 }
 
 // Slice returns a range of the segment's bytes, which the caller knows to be there. It looks at none of them.
+// For this module only.
 func (s *Segment) Slice(position, length int64) (Slice, error) {
 	if err := s.data.Hold(); err != nil {
 		return Slice{}, err
@@ -25,10 +26,10 @@ func (s *Segment) Slice(position, length int64) (Slice, error) {
 	return Slice{segment: s, position: position, length: length}, nil
 }
 
-// StartRead begins bringing a range of the segment's bytes into the page cache.
+// StartRead begins bringing a range of the segment's bytes into the page cache. For this module only.
 func (s *Segment) StartRead(position, length int64) { s.data.StartRead(position, length) }
 
-// Stamp is a random number that tells this Segment from any other, such as one that replaces it.
+// Stamp is a random number that tells this Segment from any other, such as one that replaces it. For this module only.
 func (s *Segment) Stamp() uint64 { return s.stamp }
 
 // Len returns the number of bytes.
@@ -73,14 +74,15 @@ func (s Slice) WriteTo(w io.Writer) (int64, error) {
 	return sent + int64(n), err
 }
 
-// Detach releases the slice and returns a copy of it in memory, which a truncation cannot change.
-func (s Slice) Detach() (Slice, error) {
+// InMemory releases the slice and returns a copy of it in memory, which a truncation cannot change.
+// For this module only.
+func (s Slice) InMemory() (Slice, error) {
 	defer s.Release()
 	copied, err := s.AppendTo(nil)
 	return Slice{copied: copied}, err
 }
 
-// OffsetBound returns an offset above all those in the slice, as low as the index can tell.
+// OffsetBound returns an offset above all those in the slice, as low as the index can tell. For this module only.
 func (s Slice) OffsetBound() (int64, error) {
 	if s.segment == nil {
 		return math.MaxInt64, nil

@@ -11,11 +11,12 @@ import (
 )
 
 // ErrStale says that the files of a segment are not as they were said to be, so it has to be recovered
-// from its first byte.
+// from its first byte. For this module only.
 var ErrStale = errors.New("the segment's files do not match what was recorded")
 
 // AppendState appends a record of the active segment to dst. If the segment is flushed first and synced
 // afterwards, Resume can carry on from that record after any crash, without reading what it covers.
+// For this module only.
 func (s *Segment) AppendState(dst []byte) []byte {
 	x := s.indexes.Load()
 	for _, field := range [...]int64{s.size, s.nextOffset, s.largest.Timestamp, s.largest.Offset, s.bytesSinceEntry} {
@@ -29,11 +30,11 @@ func (s *Segment) AppendState(dst []byte) []byte {
 
 func appendIndexState[E index.Entry[E]](dst []byte, x *index.Index[E], baseOffset int64) []byte {
 	pending := index.Encode(nil, x.Pending(), baseOffset)
-	return kbin.AppendVarintBytes(kbin.AppendVarlong(dst, x.Bytes()-int64(len(pending))), pending)
+	return kbin.AppendVarintBytes(kbin.AppendVarlong(dst, x.Size()-int64(len(pending))), pending)
 }
 
 // Resume makes a segment from Open active, in a state from AppendState, or with nil as Seal left it.
-// After a crash, call Recover next.
+// After a crash, call Recover next. For this module only.
 func (s *Segment) Resume(state []byte) error {
 	resume := func() (*indexes, error) { return s.resumeFrom(state) }
 	if state == nil {

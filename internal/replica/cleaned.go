@@ -100,5 +100,5 @@ func (p *pass) emptyIfStale(state metadata.Partition, l *log.Log) error {
 	if p.node == nil || !l.Config().Compact || state.IsComplete(p.nodeID) || state.Leader == metadata.NoLeader {
 		return nil
 	}
-	return l.Restart(0)
+	return l.ResetTo(0)
 }

@@ -278,7 +278,7 @@ func (e *feedEntry) appendNews(m *Manager, dst []byte, maxBytes int64, now time.
 		var err error
 		if allowed := e.pace(0); e.position.End < offsets.End && allowed > 0 {
 			s.sending(e.feed.follower, offsets.End, now)
-			dst, err = s.log.Copy(dst, &e.cursor, max(e.position.End, offsets.Kept()), min(maxBytes, allowed))
+			dst, err = s.log.ReadForFollower(dst, &e.cursor, max(e.position.End, offsets.Kept()), min(maxBytes, allowed))
 			e.pace(len(dst) - head)
 			s.node.counts.sentBytes.Add(int64(len(dst) - head))
 		}

@@ -72,7 +72,7 @@ func (f *following) position(ctx context.Context) (_ extension.ReplicaPosition, 
 	if f.stopped {
 		return extension.ReplicaPosition{}, false, nil
 	}
-	err = f.log.Store(ctx)
+	err = f.log.CommitLocally(ctx)
 	f.toldDamaged.Store(true)
 	offsets, damaged := f.log.Offsets(), f.log.Damaged()
 	f.toldDamaged.Store(damaged)
@@ -154,7 +154,7 @@ func (f *following) append(news *extension.ReplicaNews) error {
 	case end < news.Kept && end != first:
 		f.fetcher.node.m.logger.Info("the leader's log no longer reaches this replica's end, so it is rebuilt",
 			"partition", f.log.Name(), "end", end, "leader_start", news.Kept)
-		if err := f.log.Restart(first); err != nil {
+		if err := f.log.ResetTo(first); err != nil {
 			return err
 		}
 	case whole && batch.Batch(batches).BaseOffset() < end:

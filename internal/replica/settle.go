@@ -401,5 +401,5 @@ func (p *pass) beginEpoch(topic metadata.Topic, state metadata.Partition, l *log
 	}
 	p.local.aborted[topic.ID] += aborted
 	p.logger.Warn("aborted the transactions that were open when the topic was deleted", "partition", l.Name(), "count", aborted)
-	return l.Store(context.Background())
+	return l.CommitLocally(context.Background())
 }

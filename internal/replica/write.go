@@ -75,7 +75,7 @@ func (w Write) Committed() bool { return w.to.Leader().Committed(w.NextOffset) }
 // a duplicate that is the original batch, which may still be on its way to the disk.
 func (w Write) Commit(ctx context.Context) error {
 	if w.to.leaderOnly {
-		return w.to.Log.Store(ctx)
+		return w.to.Log.CommitLocally(ctx)
 	}
 	return w.to.Leader().Commit(ctx, w.NextOffset)
 }

@@ -219,7 +219,7 @@ func (m *Manager) attach(ctx context.Context, order extension.LeaderCutRequest, 
 		if !order.Rehearsed {
 			err = t.log.CheckDetached(ctx)
 		}
-		switch damaged := errors.Is(err, log.ErrDamaged); {
+		switch damaged := errors.Is(err, log.ErrDetachedDamaged); {
 		case damaged && request.Force:
 			m.logger.Warn("attaching records in spite of damage", "partition", t.log.Name(), "error", explain(err))
 			err = nil

@@ -45,7 +45,7 @@ var faults = []fault{
 		"internal/replica/following.go", "\tl.Follow()\n", "\tl.Follow()\n\t_ = l.TruncateTo(l.Offsets().HighWatermark)\n",
 	}}},
 	{"a follower reports records before they are durable", []change{{
-		"internal/replica/following.go", "err = f.log.Store(ctx)\n", "go func() { time.Sleep(30 * time.Millisecond); _ = f.log.Store(ctx) }()\n",
+		"internal/replica/following.go", "err = f.log.CommitLocally(ctx)\n", "go func() { time.Sleep(30 * time.Millisecond); _ = f.log.CommitLocally(ctx) }()\n",
 	}}},
 	{"the high watermark ignores eligible replicas", []change{{
 		"internal/replica/leadership.go", "return s.state.IsComplete(f.node) || s.proposal", "return slices.Contains(s.state.ISR, f.node) || s.proposal",
