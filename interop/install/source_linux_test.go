@@ -1,0 +1,73 @@
+package install
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// readmeSection returns the text under a heading.
+func readmeSection(t *testing.T, heading string) string {
+	_, rest, found := strings.Cut(readFile(t, root, "README.md"), "\n## "+heading+"\n")
+	if !found {
+		t.Fatalf("the README has no section %q", heading)
+	}
+	section, _, _ := strings.Cut(rest, "\n## ")
+	return section
+}
+
+// The first block of the section is for one terminal and the second for another.
+func TestTheReadmeLeadsToAConsumedRecord(t *testing.T) {
+	t.Parallel()
+	section := readmeSection(t, "Try it")
+	blocks := regexp.MustCompile(`(?m)(^    .*\n)+`).FindAllString(section, -1)
+	console := regexp.MustCompile(`http://localhost:\d+`).FindString(section)
+	if len(blocks) < 2 || console == "" {
+		t.Fatalf("want two blocks of commands and the console's address in:\n%s", section)
+	}
+	output := shell{dir: t.TempDir(), apart: true}.run(t, `
+		ip link set dev lo up
+		git clone -q "$1" .
+		sh -ex -c "$2" 2>serve.log &
+		until grep -q serving serve.log; do
+			kill -0 $! || { cat serve.log; exit 1; }
+			sleep 0.2
+		done 2>/dev/null
+		sh -ex -c "$3"
+		curl --silent --show-error --fail --noproxy '*' "$4"`, repository, blocks[0], blocks[1], console)
+	requireContains(t, "\n"+output, "\nhello\n")
+}
+
+// These share a module cache of their own, which they fill from the repository and from the user's.
+func TestGoFetchesItFromGit(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	usersCache := strings.TrimSpace(shell{}.run(t, "go env GOMODCACHE"))
+	env := []string{
+		"GOMODCACHE=" + filepath.Join(dir, "modules"), "GOBIN=" + dir,
+		"GOPROXY=file://" + usersCache + "/cache/download", "GOPRIVATE=" + module, "GOSUMDB=off",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+		"GIT_ALLOW_PROTOCOL=file",
+	}
+
+	t.Run("go install", func(t *testing.T) {
+		output := shell{dir: dir, env: env}.run(t, `go install "$1"; ./broker version`, module+"/cmd/broker@"+tag)
+		requireContains(t, output, "broker version "+tag+" (")
+		requireServes(t, filepath.Join(dir, "broker"))
+	})
+
+	t.Run("the README's test in another module", func(t *testing.T) {
+		block := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(readmeSection(t, "In Go"))
+		if block == nil {
+			t.Fatal("the section has no Go")
+		}
+		project := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(project, "readme_test.go"), []byte(block[1]), 0o644))
+		requireContains(t, shell{dir: project, env: env}.run(t, `
+			go mod init example.com/project
+			go get "$1"
+			go test -vet=off -count=1 -v .`, module+"/brokertest@"+tag), "--- PASS: Test")
+	})
+}
