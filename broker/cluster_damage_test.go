@@ -215,8 +215,8 @@ func TestTombstonesWaitForAReplicaThatIsAway(t *testing.T) {
 	c.awaitValues("orchard", slices.DeleteFunc(want, func(value string) bool { return value == "" }), 1, 2, 3)
 }
 
-// repairMetricRows has the metrics of a replica that waits for records, and of one that has got some.
-func repairMetricRows(t *testing.T) map[string]string {
+// repairMetrics has the metrics of a replica that waits for records, and of one that has got some.
+func repairMetrics(t *testing.T) map[string]metric {
 	c, leader := startOrchard(t, nil)
 	c.stop(others(leader)[0])
 	c.rot(leader, "apple")
@@ -225,7 +225,7 @@ func repairMetricRows(t *testing.T) map[string]string {
 	c.scrub(leader)
 	l := c.nodes[leader].log("orchard")
 	eventually(t, "one of two holes is restored", func() bool { return len(l.Restored()) == 1 })
-	return metricRows(t, c.nodes[leader].metrics)
+	return metricsOf(t, c.nodes[leader].metrics)
 }
 
 func TestAReplicaThatWasAssignedAwayAndBackWhileDownIsCopiedAfresh(t *testing.T) {

@@ -30,32 +30,55 @@ const (
 
 var update = flag.Bool("update", false, "rewrite the table of metrics in docs/operations.md")
 
-func TestManualListsEveryMetric(t *testing.T) {
+var metricName = regexp.MustCompile(`cordwood_\w+`)
+
+// metric is what a broker says of one of its metrics. The kind is "untyped" for one that has had no value.
+type metric struct {
+	kind, help string
+	labels     []string
+}
+
+func TestManualAndMonitoringFilesMatchTheMetrics(t *testing.T) {
 	f := startTroubled(t)
 	c := startCluster(t, nil)
 	c.createTopic("t", 1, 3)
-	rows := repairMetricRows(t)
+	metrics := repairMetrics(t)
+	gather := func(registry *prometheus.Registry) {
+		for name, m := range metricsOf(t, registry) {
+			if metrics[name].kind == "" || m.kind != "untyped" {
+				metrics[name] = m
+			}
+		}
+	}
 	for _, name := range metricsInSource(t) {
 		eventually(t, "startTroubled brings about "+name, func() bool {
-			maps.Copy(rows, metricRows(t, f.metrics))
-			if rows[name] == "" {
-				maps.Copy(rows, metricRows(t, c.nodes[c.awaitInSync("t", 3).Leader].metrics))
+			if gather(f.metrics); metrics[name].kind == "" {
+				gather(c.nodes[c.awaitInSync("t", 3).Leader].metrics)
 			}
-			return rows[name] != ""
+			return metrics[name].kind != ""
 		})
 	}
+	t.Run("manual", func(t *testing.T) { checkManual(t, metrics) })
+	t.Run("names", func(t *testing.T) { lintMetrics(t, metrics) })
+	t.Run("dashboard and alerts", func(t *testing.T) { checkMonitoringFiles(t, metrics) })
+}
 
+func checkManual(t *testing.T, metrics map[string]metric) {
 	data, err := os.ReadFile(manualPath)
 	must(t, err)
 	prose, _, _ := strings.Cut(string(data), manualMarker)
-	for _, name := range regexp.MustCompile(`cordwood_\w+`).FindAllString(prose, -1) {
-		if rows[name] == "" {
+	for _, name := range metricName.FindAllString(prose, -1) {
+		if metrics[name].kind == "" {
 			t.Errorf("the manual speaks of %s, which does not exist", name)
 		}
 	}
 	want := prose + manualMarker + "\n| Metric | Labels | Meaning |\n|---|---|---|\n"
-	for _, name := range slices.Sorted(maps.Keys(rows)) {
-		want += rows[name]
+	for _, name := range slices.Sorted(maps.Keys(metrics)) {
+		m := metrics[name]
+		if !strings.HasPrefix(name, "cordwood_") || m.help == "" {
+			t.Errorf("%s needs the prefix cordwood_ and a help text", name)
+		}
+		want += fmt.Sprintf("| `%s` | %s | %s |\n", name, strings.Join(m.labels, ", "), m.help)
 	}
 	if *update {
 		must(t, os.WriteFile(manualPath, []byte(want), 0o644))
@@ -84,7 +107,7 @@ func startTroubled(t *testing.T) fixture {
 	must(t, disk.Corrupt("/data/t-0/00000000000000000000.log", 70, []byte("????")))
 	eventually(t, "the damage is found", func() bool {
 		f.produce("t", 0, "value")
-		return metricRows(t, f.metrics)["cordwood_partition_lost_offsets"] != ""
+		return metricsOf(t, f.metrics)["cordwood_partition_lost_offsets"].kind != ""
 	})
 	disk.SetHook(func(op crashfs.Op) error {
 		if op.Kind == crashfs.Write && strings.Contains(op.Path, checkpoint.HighWatermarkFile) {
@@ -118,23 +141,17 @@ func metricsInSource(t *testing.T) (names []string) {
 // A Desc gives up its parts only as text.
 var descParts = regexp.MustCompile(`fqName: "(\w+)", help: "(.*?)", .*variableLabels: \{(.*)\}\}`)
 
-// metricRows joins what collectors announce, which includes metrics that have no value yet, to what
+// metricsOf joins what collectors announce, which includes metrics that have no value yet, to what
 // they deliver, which includes those that they do not announce.
-func metricRows(t *testing.T, registry *prometheus.Registry) map[string]string {
-	rows := map[string]string{}
-	add := func(name, help string, labels []string) {
-		if !strings.HasPrefix(name, "cordwood_") || help == "" {
-			t.Errorf("%s needs the prefix cordwood_ and a help text", name)
-		}
-		slices.Sort(labels)
-		rows[name] = fmt.Sprintf("| `%s` | %s | %s |\n", name, strings.Join(labels, ", "), help)
-	}
+func metricsOf(t *testing.T, registry *prometheus.Registry) map[string]metric {
+	metrics := map[string]metric{}
 	descs := make(chan *prometheus.Desc, 1000)
 	registry.Describe(descs)
 	close(descs)
 	for desc := range descs {
 		parts := descParts.FindStringSubmatch(desc.String())
-		add(parts[1], parts[2], strings.Split(parts[3], ","))
+		labels := strings.FieldsFunc(parts[3], func(r rune) bool { return r == ',' })
+		metrics[parts[1]] = metric{kind: "untyped", help: parts[2], labels: slices.Sorted(slices.Values(labels))}
 	}
 	families, err := registry.Gather()
 	must(t, err)
@@ -143,7 +160,7 @@ func metricRows(t *testing.T, registry *prometheus.Registry) map[string]string {
 		for _, label := range family.GetMetric()[0].GetLabel() {
 			labels = append(labels, label.GetName())
 		}
-		add(family.GetName(), family.GetHelp(), labels)
+		metrics[family.GetName()] = metric{kind: strings.ToLower(family.GetType().String()), help: family.GetHelp(), labels: labels}
 	}
-	return rows
+	return metrics
 }

@@ -150,14 +150,14 @@ func TestTheComposeFileMakesACluster(t *testing.T) {
 	}
 
 	fromHost, fromContainer := network.translate("", "localhost:9092"), network.of("broker-2:9092")
+	// Each kind of client must be sent only to addresses that it can reach.
+	requireAdvertises(t, network, fromHost, "localhost:9092", "localhost:9093", "localhost:9094")
+	requireAdvertises(t, network, fromContainer, "broker-1:9092", "broker-2:9092", "broker-3:9092")
+
 	requireContains(t, shell{}.run(t, `
 		echo from the host | "$1" produce greetings -b "$2" >&2
 		echo from a container | "$1" produce greetings -b "$3" >&2
 		"$1" consume greetings --until end -b "$2"`, binary, fromHost, fromContainer), "from the host\nfrom a container\n")
-
-	// Each kind of client must be sent only to addresses that it can reach.
-	requireAdvertises(t, network, fromHost, "localhost:9092", "localhost:9093", "localhost:9094")
-	requireAdvertises(t, network, fromContainer, "broker-1:9092", "broker-2:9092", "broker-3:9092")
 
 	must(t, nodes["broker-1"].Stop())
 	requireContains(t, shell{}.run(t, `

@@ -21,6 +21,7 @@ func readmeSection(t *testing.T, heading string) string {
 // The first block of the section is for one terminal and the second for another.
 func TestTheReadmeLeadsToAConsumedRecord(t *testing.T) {
 	t.Parallel()
+	released(t, ".") // Builds that ran side by side would each compile everything.
 	section := readmeSection(t, "Try it")
 	blocks := regexp.MustCompile(`(?m)(^    .*\n)+`).FindAllString(section, -1)
 	console := regexp.MustCompile(`http://localhost:\d+`).FindString(section)
@@ -43,6 +44,7 @@ func TestTheReadmeLeadsToAConsumedRecord(t *testing.T) {
 // These share a module cache of their own, which they fill from the repository and from the user's.
 func TestGoFetchesItFromGit(t *testing.T) {
 	t.Parallel()
+	released(t, ".") // Builds that ran side by side would each compile everything.
 	dir := t.TempDir()
 	usersCache := strings.TrimSpace(shell{}.run(t, "go env GOMODCACHE"))
 	env := []string{

@@ -65,7 +65,7 @@ func (c *contents) debFiles() (map[string]file, error) {
 		debDocs + "changelog.gz":        {data: changelog},
 	}
 	for name, data := range c.sources {
-		if strings.HasSuffix(name, ".md") || strings.HasPrefix(name, "docs/") || strings.HasPrefix(name, "packaging/monitoring/") {
+		if strings.HasSuffix(name, ".md") || strings.HasPrefix(name, "docs/") || strings.HasPrefix(name, "packaging/") {
 			files[debDocs+name] = file{data: data}
 		}
 	}

@@ -1,5 +1,6 @@
 # Takes the package $1 through its life. All that dpkg and the broker write goes to overlays, which end with this script.
 # Its trace is the report: the last command is the one that failed.
+set -eux
 [ $$ = 1 ] || { echo "this runs only in namespaces of its own" >&2; exit 1; }
 
 ip link set dev lo up
