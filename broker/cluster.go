@@ -97,7 +97,8 @@ func (b *Broker) join() (_ *replica.Cluster, err error) {
 	if i := b.controllerListener(); i >= 0 {
 		handler := api.NewController(joined.Quorum, api.Options{Auth: b.auth, Authorizer: b.authorizer, Settings: b.settings, Logger: b.logger})
 		b.cluster.server = wire.Serve(handler, b.listeners[i:i+1], wire.Options{
-			MaxConnections: maxControllerConnections, MemoryBytes: controllerMemoryBytes, Logger: b.logger,
+			MaxConnections: maxControllerConnections, MemoryBytes: controllerMemoryBytes,
+			MaxUnauthenticatedBytes: b.settings.Connections.MaxUnauthenticatedBytes, Logger: b.logger,
 		})
 	}
 	return joined, nil

@@ -19,6 +19,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/e2e/server"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
@@ -39,7 +40,7 @@ type testNode struct {
 	settings             map[string]string
 	disk                 *crashfs.FS
 	// said is its log.
-	said transcript
+	said testkit.Transcript
 }
 
 // planCluster has nodes 1 to voters as brokers and controllers, and starts none.

@@ -208,6 +208,14 @@ func TestConsumersReadFromTheirRack(t *testing.T) {
 	c.stop(3)
 	c.awaitInSync("t", 2)
 	wantEqual(t, "the rack of a stopped broker", fetch(1, 0, "rack3"), "0 -1 true")
+
+	consumer.Close()
+	deleted := askNode[*kmsg.DeleteTopicsResponse](c, 1, &kmsg.DeleteTopicsRequest{Version: 6, Topics: []kmsg.DeleteTopicsRequestTopic{{TopicID: id}}})
+	must(t, kerr.ErrorForCode(deleted.Topics[0].ErrorCode))
+	eventually(t, "the follower drops the deleted topic's metrics", func() bool {
+		_, page := get(t, c.nodes[2].HTTPAddr(), "/metrics")
+		return !strings.Contains(page, "cordwood_fetched_bytes_total{")
+	})
 }
 
 func TestElections(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"go.uber.org/goleak"
 
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
@@ -36,14 +37,7 @@ func bounded(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 // inMemory fills in free ports and a directory on a simulated disk.
 func inMemory(options Options) Options {

@@ -17,6 +17,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
@@ -25,30 +26,13 @@ type archive struct {
 	fixture
 	disk *crashfs.FS
 	own  *kgo.Client
-	said *lockedText
-}
-
-type lockedText struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *lockedText) Write(data []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(data)
-}
-
-func (l *lockedText) matches(pattern string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return regexp.MustCompile(pattern).Match(l.text.Bytes())
+	said *testkit.Transcript
 }
 
 var wholeSegment = strings.Repeat("twenty-two characters ", 28)
 
 func openArchive(t *testing.T, disk *crashfs.FS) archive {
-	a := archive{disk: disk, said: new(lockedText)}
+	a := archive{disk: disk, said: new(testkit.Transcript)}
 	a.fixture = start(t, inMemory(Options{FS: disk, Logger: slog.New(slog.NewTextHandler(a.said, nil)), Settings: map[string]string{
 		"log.initial.task.delay.ms": "0", "log.retention.check.interval.ms": "10", "log.journal.bytes": "1048576",
 		"offsets.topic.num.partitions": "2", "transaction.state.log.num.partitions": "1",
@@ -128,7 +112,7 @@ func (a archive) settlesAt(partition int32, start int64, blocker string) {
 
 func (a archive) awaitLog(pattern string) {
 	a.t.Helper()
-	eventually(a.t, "the log says "+pattern, func() bool { return a.said.matches(pattern) })
+	eventually(a.t, "the log says "+pattern, func() bool { return regexp.MustCompile(pattern).MatchString(a.said.String()) })
 }
 
 func (a archive) awaitMetric(pattern string) {

@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -32,6 +31,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/authority"
 	"github.com/cordwood/cordwood/internal/jaas"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
@@ -42,30 +42,12 @@ const (
 	adminPassword = planted + "-admin"
 )
 
-// transcript collects a broker's log.
-type transcript struct {
-	mutex sync.Mutex
-	text  bytes.Buffer
-}
-
-func (l *transcript) Write(line []byte) (int, error) {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	return l.text.Write(line)
-}
-
-func (l *transcript) String() string {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
-	return l.text.String()
-}
-
 // secured is a broker with a listener of each protocol and every mechanism. Its admin is a super user.
 type secured struct {
 	fixture
 	options Options
 	ca      *authority.Authority
-	log     *transcript
+	log     *testkit.Transcript
 }
 
 func writeFile(t *testing.T, path, contents string) string {
@@ -74,7 +56,7 @@ func writeFile(t *testing.T, path, contents string) string {
 }
 
 func startSecured(t *testing.T, settings map[string]string) *secured {
-	s, dir := &secured{ca: authority.New("ca"), log: &transcript{}}, t.TempDir()
+	s, dir := &secured{ca: authority.New("ca"), log: &testkit.Transcript{}}, t.TempDir()
 	s.options = inMemory(Options{Logger: slog.New(slog.NewTextHandler(s.log, &slog.HandlerOptions{Level: slog.LevelDebug})), Settings: map[string]string{
 		"listeners":                   fmt.Sprintf("SASL_SSL://%s,SSL://%[1]s,SASL_PLAINTEXT://%[1]s,PLAINTEXT://%[1]s", freePort),
 		"ssl.keystore.location":       writeFile(t, filepath.Join(dir, "keys.pem"), s.ca.Issue("broker", time.Hour)),

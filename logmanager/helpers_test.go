@@ -17,6 +17,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/task"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/log"
@@ -39,24 +40,6 @@ const (
 	batchBytes = 674
 )
 
-// lockedBuffer collects log lines.
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(data []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(data)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
-}
-
 // fixture is a manager on a disk that can crash. Its jobs run only when stepped, unless concurrent is set.
 type fixture struct {
 	*logmanager.Manager
@@ -70,7 +53,7 @@ type fixture struct {
 	// deleted is a partition to discard, whatever its topic id.
 	deleted logmanager.Partition
 	now     time.Time
-	logged  lockedBuffer
+	logged  testkit.Transcript
 	metrics *prometheus.Registry
 }
 
@@ -326,15 +309,7 @@ func wantEqual[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-// eventually waits for background work. The limit only keeps a broken test from hanging.
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for began := time.Now(); !done(); time.Sleep(time.Millisecond) {
-		if time.Since(began) > time.Minute {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 // seeds returns how many seeded power cuts to try at each step of an action.
 func seeds(count uint64) uint64 {

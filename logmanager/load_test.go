@@ -278,6 +278,30 @@ func TestKafka16814ALogWithoutPartitionMetadataIsStray(t *testing.T) {
 	f.want(p1)
 }
 
+func TestACrashInCreateLeavesNoStray(t *testing.T) {
+	var f *fixture
+	for after := range crashfs.EveryCrash(seeds(6), func(disk *crashfs.FS) func() {
+		f = prepare(t, disk, "/a")
+		f.start(disk)
+		return func() { _ = f.Create(f.spec(p0, ordersID)) }
+	}) {
+		f.start(after.FS)
+		if strays := f.names("/a", "-stray"); len(strays) > 0 {
+			t.Fatalf("%s: %v holds %v", after.Name, strays, f.names("/a/"+strays[0], ""))
+		}
+		f.must(f.Create(f.spec(p0, ordersID)))
+		f.produce(p0, 1)
+	}
+}
+
+func TestAnEmptyLogThatTellsOfAnOffsetIsStrayToo(t *testing.T) {
+	f := newFixture(t)
+	f.must(errors.Join(f.Close(), f.disk.Mkdir("/a/old-0")))
+	f.write("/a/old-0/00000000000000000007.log", "")
+	f.start(f.disk)
+	f.wantNames("/a", "-stray", 1)
+}
+
 func TestKafka14616AnOldDirectoryIsToldFromItsSuccessorByTopicID(t *testing.T) {
 	f := newFixture(t)
 	f.produce(p0, 1)

@@ -163,6 +163,23 @@ func (f *found) neverUsed() bool {
 		}) && !f.journaled
 }
 
+// isUnfinished reports whether the directory has no more than a crash in Create leaves before the topic id is
+// in place: no record, and no name that tells of an offset.
+func (f *found) isUnfinished() bool {
+	entries, err := f.dir.volume.List(f.path())
+	return err == nil && !slices.ContainsFunc(entries, func(entry vfs.Entry) bool {
+		if entry.Name == checkpoint.PartitionMetadataFile+vfs.TempSuffix {
+			return false
+		}
+		if marker, isMarker := layout.ParseIncarnation(entry.Name); isMarker {
+			return marker.SyncedOffset != 0
+		}
+		base, _, isSegment := segment.ParseFileName(entry.Name)
+		info, err := f.dir.volume.Stat(filepath.Join(f.path(), entry.Name))
+		return !isSegment || base != 0 || err != nil || info.Size > 0
+	})
+}
+
 // consult asks the catalog about everything in the survey.
 func (s *survey) consult(catalog Catalog) (err error) {
 	settled := map[journal.Key]bool{}
@@ -173,6 +190,9 @@ func (s *survey) consult(catalog Catalog) (err error) {
 		history := s.past.History(f.key())
 		if f.journaled = history.Entry != nil || len(history.Frames) > 0; f.topicID == [16]byte{} {
 			f.fate = Stray
+			if f.role == layout.Live && f.isUnfinished() {
+				f.fate = Discard
+			}
 		}
 		if f.role == layout.Future && f.fate == Shelve {
 			f.fate = Discard

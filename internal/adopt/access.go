@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
@@ -85,7 +86,7 @@ func decodeQuota(b *body) change {
 	for left := b.CompactArrayLen(); left > 0 && b.Ok(); left-- {
 		entityType, name := b.CompactString(), b.CompactNullableString()
 		if err := quota.Entity.Add(entityType, name); err != nil {
-			entry.problem = reason(err)
+			entry.problem = extension.Reason(err)
 		}
 		parts = append(parts, describeQuotaPart(entityType, name))
 		b.tags(func(uint32, *body) {})
@@ -115,7 +116,7 @@ func (c *cluster) carriedAccess() (access metadata.Access, losses []Loss) {
 	for key, entry := range c.access {
 		if entry.problem == "" {
 			if _, err := empty.Apply(entry.edit); err != nil {
-				entry.problem = reason(err)
+				entry.problem = extension.Reason(err)
 			}
 		}
 		if entry.problem != "" {

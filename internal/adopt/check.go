@@ -84,8 +84,7 @@ func staticDefaults(layers config.Layers) string {
 
 // checkDefaults catches a start without Kafka's server.properties, which is not part of the directories.
 func checkDefaults(settings *config.Broker, image *metadata.Image, adoption metadata.Adoption) error {
-	layers := config.Layers{Static: settings, ClusterDefault: image.BrokerSettings(metadata.ClusterDefault), Dynamic: image.BrokerSettings(settings.NodeID)}
-	for _, entry := range layers.DescribeTopic(nil) {
+	for _, entry := range image.Layers(settings, settings.NodeID).DescribeTopic(nil) {
 		if entry.Source == kmsg.ConfigSourceDefaultConfig && slices.Contains(strings.Split(adoption.StaticDefaults, ","), entry.Name) {
 			return fmt.Errorf("the settings that Kafka ran with gave topics their own default for %s, and these do not, so records could be deleted; "+
 				"start with --config server.properties, or set log.%[1]s", entry.Name)

@@ -2,17 +2,16 @@ package adopt
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 )
@@ -36,7 +35,7 @@ func (p *plan) planBrokersAndGroups() (err error) {
 		}
 	}
 	if err := p.layers.ValidateDynamic(); err != nil {
-		return fmt.Errorf("the brokers' settings do not fit together: %s; change them in Kafka first", reason(err))
+		return fmt.Errorf("the brokers' settings do not fit together: %s; change them in Kafka first", extension.Reason(err))
 	}
 	p.seed.Brokers = []metadata.SetBrokerSettings{{Node: metadata.ClusterDefault, Settings: p.layers.ClusterDefault}, {Node: p.node, Settings: p.layers.Dynamic}}
 	p.seed.Adoption.StaticDefaults = staticDefaults(p.layers)
@@ -78,7 +77,7 @@ func (p *plan) planTopicSettings(t *topic) (map[string]string, error) {
 		return nil, err
 	}
 	if _, err := p.layers.LogConfig(settings); err != nil {
-		return nil, fmt.Errorf("the settings of topic %s do not fit together: %s; change them in Kafka first", t.name, reason(err))
+		return nil, fmt.Errorf("the settings of topic %s do not fit together: %s; change them in Kafka first", t.name, extension.Reason(err))
 	}
 	return settings, nil
 }
@@ -92,9 +91,9 @@ func (p *plan) carry(owner resource, previous map[string]string, check func(name
 		case err == nil:
 			carried[name] = text
 		case slices.Contains(vitalSettings, name):
-			return nil, fmt.Errorf("%s: %s; change it in Kafka first, since it decides which records are deleted", owner, reason(err))
+			return nil, fmt.Errorf("%s: %s; change it in Kafka first, since it decides which records are deleted", owner, extension.Reason(err))
 		default:
-			p.lose(Settings, "%s: %s", owner, reason(err))
+			p.lose(Settings, "%s: %s", owner, extension.Reason(err))
 		}
 	}
 	for name, text := range previous {
@@ -126,12 +125,4 @@ func show(settings map[string]string, name string) string {
 		return fmt.Sprintf("%.200q", text)
 	}
 	return "not set"
-}
-
-// reason is an error's text without the Kafka error code that it has for clients.
-func reason(err error) string {
-	if code, ok := errors.AsType[*kerr.Error](err); ok {
-		return strings.TrimPrefix(err.Error(), code.Error()+": ")
-	}
-	return err.Error()
 }

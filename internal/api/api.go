@@ -83,6 +83,7 @@ type route struct {
 func New(options Options) *Handler {
 	h := newHandler(options, table(), ownTable())
 	h.image, h.cutter = options.Replicas.Image, replica.NewCutter(options.Replicas, options.Transactions.Still)
+	options.Replicas.OnDeletion(h.metrics.forgetTopic)
 	return h
 }
 

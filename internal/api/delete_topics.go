@@ -76,7 +76,6 @@ func deletionRef(entry kmsg.DeleteTopicsRequestTopic) replica.TopicRef {
 
 func (c call) deletedTopic(entry kmsg.DeleteTopicsRequestTopic, outcome replica.Outcome) kmsg.DeleteTopicsResponseTopic {
 	if outcome.Err == nil {
-		c.metrics.forgetTopic(outcome.Topic.Name)
 		return kmsg.DeleteTopicsResponseTopic{Topic: &outcome.Topic.Name, TopicID: outcome.Topic.ID}
 	}
 	if c.version < 3 && errors.Is(outcome.Err, kerr.TopicDeletionDisabled) {

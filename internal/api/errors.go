@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/extension"
 )
 
 // maxMessageBytes bounds an error message, which may quote the request.
@@ -57,12 +59,9 @@ func (c call) failure(err error) (code int16, message *string) {
 
 // explain returns what err has to say beyond its code, which clients print themselves.
 func explain(err error) string {
-	text := err.Error()
-	if kafkaErr, coded := errors.AsType[*kerr.Error](err); coded {
-		if text == kafkaErr.Error() {
-			return kafkaErr.Description
-		}
-		text = strings.Replace(text, kafkaErr.Error()+": ", "", 1)
+	text := extension.Reason(err)
+	if kafkaErr, coded := errors.AsType[*kerr.Error](err); coded && err.Error() == kafkaErr.Error() {
+		return kafkaErr.Description
 	}
 	return strings.ToValidUTF8(text[:min(len(text), maxMessageBytes)], "")
 }

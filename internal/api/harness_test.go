@@ -21,6 +21,7 @@ import (
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/retention"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/txn"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
@@ -179,14 +180,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(testTimeout); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 // settled requires at once what Kafka gets round to after it has answered.
 func settled(t testing.TB, what string, done func() bool) {

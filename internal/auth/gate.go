@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/internal/wire"
 )
 
@@ -137,8 +137,9 @@ func (g *Gate) admit(mechanism string) {
 
 // refuse records a failure, waits to slow down guessing, and returns the error for the client.
 func (g *Gate) refuse(ctx context.Context, remote netip.AddrPort, mechanism string, why *failure) error {
-	defer sleep(ctx, g.manager.failureDelay)
-	return g.record(remote, mechanism, why)
+	err := g.record(remote, mechanism, why)
+	_ = task.Sleep(ctx, g.manager.failureDelay) // A client that has left needs no slowing.
+	return err
 }
 
 func (g *Gate) record(remote netip.AddrPort, mechanism string, why *failure) error {
@@ -151,16 +152,4 @@ func (g *Gate) record(remote netip.AddrPort, mechanism string, why *failure) err
 		return fmt.Errorf("%w: Authentication failed: %s", kerr.SaslAuthenticationFailed, why.reason)
 	}
 	return fmt.Errorf("%w: %s", kerr.SaslAuthenticationFailed, why.told)
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -1,12 +1,10 @@
 package auth
 
 import (
-	"bytes"
 	"log/slog"
 	"net/netip"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/testkit"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -25,14 +24,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 func write(t testing.TB, path, contents string) string {
 	t.Helper()
@@ -45,21 +37,10 @@ func write(t testing.TB, path, contents string) string {
 type fixture struct {
 	*Gate
 	image *metadata.Image
-	mutex sync.Mutex
-	log   bytes.Buffer
+	log   testkit.Transcript
 }
 
-func (f *fixture) Write(line []byte) (int, error) {
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	return f.log.Write(line)
-}
-
-func (f *fixture) logged(text string) int {
-	f.mutex.Lock()
-	defer f.mutex.Unlock()
-	return strings.Count(f.log.String(), text)
-}
+func (f *fixture) logged(text string) int { return strings.Count(f.log.String(), text) }
 
 func tryOpen(t testing.TB, protocol string, settings ...string) (*fixture, error) {
 	overrides := map[string]string{"listeners": protocol + "://127.0.0.1:0", "connection.failed.authentication.delay.ms": "0"}
@@ -70,7 +51,7 @@ func tryOpen(t testing.TB, protocol string, settings ...string) (*fixture, error
 	loaded, err := config.Load(config.Sources{Overrides: overrides})
 	must(t, err)
 	f := &fixture{image: metadata.NewImage()}
-	m, err := Open(Options{Settings: loaded, WatchInterval: time.Millisecond, Logger: slog.New(slog.NewTextHandler(f, nil))})
+	m, err := Open(Options{Settings: loaded, WatchInterval: time.Millisecond, Logger: slog.New(slog.NewTextHandler(&f.log, nil))})
 	if err != nil {
 		return nil, err
 	}

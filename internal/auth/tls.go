@@ -16,6 +16,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/keystore"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // tlsServer holds a listener's TLS configuration, and replaces it when its files change. Connections
@@ -102,7 +103,7 @@ func (s *tlsServer) reload() error {
 }
 
 func (s *tlsServer) watch(ctx context.Context, interval time.Duration) {
-	for sleep(ctx, interval) {
+	for task.Sleep(ctx, interval) == nil {
 		s.loading.Lock()
 		changed := s.loaded != s.fileState()
 		s.loading.Unlock()

@@ -18,6 +18,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/inspect"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
@@ -38,14 +39,7 @@ func refused(t testing.TB, err error, words string) {
 	}
 }
 
-func eventually(t testing.TB, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
+var eventually = testkit.Eventually
 
 // node is a broker with clients.
 type node struct {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -60,14 +61,6 @@ func ask[Request, Response any](ctx context.Context, b Broker, operation extensi
 	return operation.SendWithinQuota(ctx, b.Client, b.Timeout, request)
 }
 
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
-
 func (b Broker) clusterID(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, b.Timeout)
 	defer cancel()
@@ -89,7 +82,7 @@ func (b Broker) cut(ctx context.Context) (extension.Cut, error) {
 		if !kerr.IsRetriable(err) && !errors.Is(err, kerr.ConcurrentTransactions) || errors.Is(err, kerr.KafkaStorageError) || time.Now().After(deadline) {
 			return cut, err
 		}
-		if err := sleep(ctx, retryDelay); err != nil {
+		if err := task.Sleep(ctx, retryDelay); err != nil {
 			return cut, err
 		}
 	}
@@ -140,7 +133,7 @@ func (b Broker) pauseCompaction(ctx context.Context) (resume func(), _ error) {
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for sleep(ctx, pauseTime/4) == nil {
+		for task.Sleep(ctx, pauseTime/4) == nil {
 			_, _ = ask(ctx, b, extension.PauseCompaction, pause) // If the pause lapses, a read says so.
 		}
 	}()
@@ -156,7 +149,7 @@ func (b Broker) pauseCompaction(ctx context.Context) (resume func(), _ error) {
 			return resume, nil
 		}
 		if err == nil {
-			err = sleep(ctx, retryDelay)
+			err = task.Sleep(ctx, retryDelay)
 		}
 		if err != nil {
 			resume()

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -254,7 +255,7 @@ func (w *Writer) copy(ctx context.Context) (*manifest, map[chunk]bool, error) {
 				return nil, nil, err
 			}
 		}
-		if err := sleep(ctx, time.Duration(passes-1)*time.Duration(passes-1)*retryDelay); err != nil {
+		if err := task.Sleep(ctx, time.Duration(passes-1)*time.Duration(passes-1)*retryDelay); err != nil {
 			return nil, nil, err
 		}
 	}

@@ -110,22 +110,18 @@ func (c *Controller) fence(ctx context.Context, status *quorum.Status, image *me
 
 // elect reports whether it has held all the elections that are due.
 func (c *Controller) elect(ctx context.Context, image *metadata.Image, unclean bool) (done bool) {
-	layers := config.Layers{Static: c.settings, ClusterDefault: image.BrokerSettings(metadata.ClusterDefault), Dynamic: image.BrokerSettings(c.settings.NodeID)}
 	edit, count := metadata.ElectLeaders{Unclean: unclean}, 0
 	for topic := range image.Topics() {
-		for state := range image.Partitions(topic.ID) {
-			if _, err := image.Candidate(state, unclean); err != nil || count == maxElections {
-				continue
-			}
-			if unclean {
-				if config, err := layers.LogConfig(topic.Settings); err != nil || !config.UncleanElection {
-					break
-				}
+		due := dueForElection(image, topic, unclean, maxElections-count)
+		if len(due) == 0 || unclean && !c.allowsUnclean(image, topic) {
+			continue
+		}
+		edit.Partitions, count = append(edit.Partitions, metadata.PartitionSet{TopicID: topic.ID, Indexes: due}), count+len(due)
+		if unclean {
+			for _, index := range due {
 				c.logger.Error("electing a leader that may lack committed records, as unclean.leader.election.enable allows",
-					"topic", topic.Name, "partition", state.Index)
+					"topic", topic.Name, "partition", index)
 			}
-			edit.Partitions.Add(topic.ID, state.Index)
-			count++
 		}
 	}
 	if count == 0 {
@@ -138,4 +134,19 @@ func (c *Controller) elect(ctx context.Context, image *metadata.Image, unclean b
 		c.logger.Info("gave partitions back to their preferred leaders", "partitions", count)
 	}
 	return count < maxElections
+}
+
+// dueForElection returns up to limit of a topic's partitions that an election would give another leader.
+func dueForElection(image *metadata.Image, topic metadata.Topic, unclean bool, limit int) (indexes []int32) {
+	for state := range image.Partitions(topic.ID) {
+		if _, err := image.Candidate(state, unclean); err == nil && len(indexes) < limit {
+			indexes = append(indexes, state.Index)
+		}
+	}
+	return indexes
+}
+
+func (c *Controller) allowsUnclean(image *metadata.Image, topic metadata.Topic) bool {
+	settings, err := image.Layers(c.settings, c.settings.NodeID).LogConfig(topic.Settings)
+	return err == nil && settings.UncleanElection
 }

@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/uuid"
@@ -129,3 +131,11 @@ func (f *requestFrame) ResponseKind() kmsg.Response { return &responseFrame{fram
 type responseFrame struct{ frame }
 
 func (f *responseFrame) RequestKind() kmsg.Request { return &requestFrame{frame: frame{key: f.key}} }
+
+// Reason is an error's text without that of the Kafka code which it wraps, if it has more to say than that.
+func Reason(err error) string {
+	if code, coded := errors.AsType[*kerr.Error](err); coded {
+		return strings.Replace(err.Error(), code.Error()+": ", "", 1)
+	}
+	return err.Error()
+}

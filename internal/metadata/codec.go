@@ -3,6 +3,7 @@ package metadata
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -149,20 +150,8 @@ func decodeImage(sequence uint64, payload []byte) (*Image, error) {
 	for _, tombstone := range state.Tombstones {
 		m.tombstones.ReplaceOrInsert(tombstone)
 	}
-	for _, topic := range state.Topics {
-		if err := topic.applyTo(m); err != nil {
-			return nil, err
-		}
-	}
-	for _, broker := range state.Brokers {
-		if err := broker.applyTo(m); err != nil {
-			return nil, err
-		}
-	}
-	for _, group := range state.Groups {
-		if err := group.applyTo(m); err != nil {
-			return nil, err
-		}
+	if err := errors.Join(applyEach(m, state.Topics), applyEach(m, state.Brokers), applyEach(m, state.Groups)); err != nil {
+		return nil, err
 	}
 	// Only now, so that the partitions were taken as they are.
 	m.brokers, m.brokerEpochs, m.members, m.plans, m.consensus = state.Registrations, state.BrokerEpochs, state.Members, state.Plans, state.Consensus

@@ -1,8 +1,8 @@
 package metadata
 
-// mirror is one directory's copy of the store, open for writing. After an error that is not retriable
+// storeCopy is one directory's copy of the store, open for writing. After an error that is not retriable
 // it can only be closed.
-type mirror struct {
+type storeCopy struct {
 	options *Options
 	dir     directory
 	// journal is nil until the first commit of a new store.
@@ -15,70 +15,70 @@ type mirror struct {
 
 // resume takes over from a process that may have died anywhere, with its last commit and the names
 // of its last files in the page cache only.
-func (m *mirror) resume(state loaded) error {
-	m.snapshotBase = state.snapshot.base
-	m.snapshotAt = max(m.options.SnapshotAfterBytes, int64(state.snapshot.end))
+func (c *storeCopy) resume(state loaded) error {
+	c.snapshotBase = state.snapshot.base
+	c.snapshotAt = max(c.options.SnapshotAfterBytes, int64(state.snapshot.end))
 	if state.isNew() {
 		return nil
 	}
 	if torn := state.journal.tornBytes; torn > 0 {
-		m.options.Logger.Info("cutting off an unfinished metadata commit",
+		c.options.Logger.Info("cutting off an unfinished metadata commit",
 			"file", state.journal.path, "position", state.journal.end, "bytes", torn)
 	}
-	err := m.retryIfFull(func() (err error) {
-		m.journal, err = resumeJournal(m.dir.fs, state.journal)
+	err := c.retryIfFull(func() (err error) {
+		c.journal, err = resumeJournal(c.dir.fs, state.journal)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if err := m.dir.fs.SyncDir(m.dir.path); err != nil {
+	if err := c.dir.fs.SyncDir(c.dir.path); err != nil {
 		return err
 	}
-	if err := m.journal.seal(); err != nil || len(state.skipped) == 0 {
+	if err := c.journal.seal(); err != nil || len(state.skipped) == 0 {
 		return err
 	}
 	for _, damage := range state.skipped {
-		m.options.Logger.Warn("replacing a damaged metadata snapshot from the generation before it; nothing is lost",
+		c.options.Logger.Warn("replacing a damaged metadata snapshot from the generation before it; nothing is lost",
 			"error", damage)
-		if err := m.dir.fs.Remove(damage.Path); err != nil {
+		if err := c.dir.fs.Remove(damage.Path); err != nil {
 			return err
 		}
 	}
-	return m.snapshot(state.image)
+	return c.snapshot(state.image)
 }
 
 // append adds one commit, durably.
-func (m *mirror) append(payload []byte) error {
-	return m.retryIfFull(func() (err error) {
-		if m.journal == nil {
-			if m.journal, err = createJournal(m.dir, 0); err != nil {
+func (c *storeCopy) append(payload []byte) error {
+	return c.retryIfFull(func() (err error) {
+		if c.journal == nil {
+			if c.journal, err = createJournal(c.dir, 0); err != nil {
 				return err
 			}
 		}
-		return m.journal.append(payload)
+		return c.journal.append(payload)
 	})
 }
 
 // finishCommit follows an append that has brought about image.
-func (m *mirror) finishCommit(image *Image) error {
-	if err := m.journal.seal(); err != nil || m.journal.end < m.snapshotAt {
+func (c *storeCopy) finishCommit(image *Image) error {
+	if err := c.journal.seal(); err != nil || c.journal.end < c.snapshotAt {
 		return err
 	}
-	return m.snapshot(image)
+	return c.snapshot(image)
 }
 
-func (m *mirror) retryIfFull(write func() error) error {
+func (c *storeCopy) retryIfFull(write func() error) error {
 	err := write()
-	if isRetriable(err) && m.options.ReleaseReserve(m.dir.path) {
+	if isRetriable(err) && c.options.ReleaseReserve(c.dir.path) {
 		return write()
 	}
 	return err
 }
 
-func (m *mirror) close() error {
-	if m.journal == nil {
+func (c *storeCopy) close() error {
+	if c.journal == nil {
 		return nil
 	}
-	return m.journal.file.Close()
+	return c.journal.file.Close()
 }

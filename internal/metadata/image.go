@@ -11,6 +11,8 @@ import (
 	"iter"
 
 	"github.com/google/btree"
+
+	"github.com/cordwood/cordwood/internal/config"
 )
 
 // treeDegree keeps nodes small, because an edit copies every node on its path.
@@ -199,12 +201,15 @@ func (m *Image) Tombstone(id TopicID) (Tombstone, bool) {
 }
 
 // Tombstones yields every tombstone in order of id.
-func (m *Image) Tombstones() iter.Seq[Tombstone] {
-	return func(yield func(Tombstone) bool) { m.tombstones.Ascend(yield) }
-}
+func (m *Image) Tombstones() iter.Seq[Tombstone] { return all(m.tombstones) }
 
 // BrokerSettings returns the dynamic settings of a node, or of ClusterDefault.
 func (m *Image) BrokerSettings(node int32) map[string]string { return m.brokerSettings[node] }
+
+// Layers returns the settings that lie under every topic's own, on a node with the given static ones.
+func (m *Image) Layers(static *config.Broker, node int32) config.Layers {
+	return config.Layers{Static: static, ClusterDefault: m.brokerSettings[ClusterDefault], Dynamic: m.brokerSettings[node]}
+}
 
 // GroupSettings returns a consumer group's overrides.
 func (m *Image) GroupSettings(group string) map[string]string {

@@ -45,19 +45,19 @@ func Open(options Options) (*Store, error) {
 	for _, f := range findings {
 		switch {
 		case f.err == nil && f.state.image.sequence == s.Image().sequence:
-			err = s.enlist(f.dir, func(m *mirror) error { return m.resume(f.state) })
+			err = s.enlist(f.dir, func(c *storeCopy) error { return c.resume(f.state) })
 		case f.err == nil || isCorrupt(f.err):
 			outdated = append(outdated, f)
 		default:
 			s.leaveBehind(f.dir.path, f.err)
 		}
 	}
-	if len(s.mirrors) == 0 {
+	if len(s.copies) == 0 {
 		return nil, fmt.Errorf("recovering the metadata: %w", err)
 	}
 	// The others are overwritten only now that the newest is durable.
 	for _, f := range outdated {
-		_ = s.enlist(f.dir, func(m *mirror) error { return m.replace(f, s.mirrors[0].dir.path) })
+		_ = s.enlist(f.dir, func(c *storeCopy) error { return c.replace(f, s.copies[0].dir.path) })
 	}
 	return s, nil
 }
@@ -130,26 +130,26 @@ func (f finding) includes(image *Image) bool {
 }
 
 // enlist adds a copy that prepare has brought up to date, or else leaves it behind.
-func (s *Store) enlist(dir directory, prepare func(*mirror) error) error {
-	m := &mirror{options: &s.options, dir: directory{fs: dir.fs, path: dir.path}}
-	if err := prepare(m); err != nil {
-		_ = m.close() // It has nothing to add to err.
+func (s *Store) enlist(dir directory, prepare func(*storeCopy) error) error {
+	c := &storeCopy{options: &s.options, dir: directory{fs: dir.fs, path: dir.path}}
+	if err := prepare(c); err != nil {
+		_ = c.close() // It has nothing to add to err.
 		s.leaveBehind(dir.path, err)
 		return err
 	}
-	s.mirrors = append(s.mirrors, m)
+	s.copies = append(s.copies, c)
 	return nil
 }
 
 // replace puts the files of source in the place of what was found. A crash on the way leaves a copy that
 // is older or damaged, which is replaced again.
-func (m *mirror) replace(found finding, source string) error {
-	fsys := m.dir.fs
+func (c *storeCopy) replace(found finding, source string) error {
+	fsys := c.dir.fs
 	leftovers := found.dir.paths(math.MaxUint64)
 	if found.err == nil {
-		m.options.Logger.Info("bringing a copy of the metadata up to date", "dir", m.dir.path, "from", source)
+		c.options.Logger.Info("bringing a copy of the metadata up to date", "dir", c.dir.path, "from", source)
 	} else {
-		m.options.Logger.Warn("replacing a damaged copy of the metadata", "from", source, "kept_as", "*"+damagedSuffix, "error", found.err)
+		c.options.Logger.Warn("replacing a damaged copy of the metadata", "from", source, "kept_as", "*"+damagedSuffix, "error", found.err)
 		for _, path := range leftovers {
 			if err := fsys.Rename(path, path+damagedSuffix); err != nil {
 				return err
@@ -162,10 +162,10 @@ func (m *mirror) replace(found finding, source string) error {
 		return err
 	}
 	for _, from := range original.paths(math.MaxUint64) {
-		to := filepath.Join(m.dir.path, filepath.Base(from))
+		to := filepath.Join(c.dir.path, filepath.Base(from))
 		data, err := vfs.ReadFile(fsys, from, maxFileBytes)
 		if err == nil {
-			err = m.retryIfFull(func() error { return vfs.StagePrivateFile(fsys, to, data) })
+			err = c.retryIfFull(func() error { return vfs.StagePrivateFile(fsys, to, data) })
 		}
 		if err != nil {
 			return err
@@ -177,7 +177,7 @@ func (m *mirror) replace(found finding, source string) error {
 			return err
 		}
 	}
-	copied, err := listDirectory(fsys, m.dir.path)
+	copied, err := listDirectory(fsys, c.dir.path)
 	if err != nil {
 		return err
 	}
@@ -185,7 +185,7 @@ func (m *mirror) replace(found finding, source string) error {
 	if err != nil {
 		return err
 	}
-	return m.resume(state)
+	return c.resume(state)
 }
 
 // SetAside renames the files of a store that Open has refused as damaged, and makes a new one with first as

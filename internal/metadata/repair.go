@@ -17,21 +17,21 @@ func Repair(fsys vfs.FS, dir string) error {
 		return err
 	}
 	image := s.Image()
-	return errors.Join(s.keep(func(m *mirror) error { return m.renew(image) }), s.Close())
+	return errors.Join(s.keep(func(c *storeCopy) error { return c.renew(image) }), s.Close())
 }
 
 // renew starts a generation if it can, and durably leaves only the newest two.
-func (m *mirror) renew(image *Image) error {
-	if m.snapshotBase != image.sequence {
-		if err := m.startGeneration(image); err != nil {
+func (c *storeCopy) renew(image *Image) error {
+	if c.snapshotBase != image.sequence {
+		if err := c.startGeneration(image); err != nil {
 			return err
 		}
 	}
-	dir, err := listDirectory(m.dir.fs, m.dir.path)
+	dir, err := listDirectory(c.dir.fs, c.dir.path)
 	if err != nil || len(dir.snapshots) < 2 {
 		return err
 	}
-	if err := m.removeBefore(dir.snapshots[len(dir.snapshots)-2]); err != nil {
+	if err := c.removeBefore(dir.snapshots[len(dir.snapshots)-2]); err != nil {
 		return err
 	}
 	return dir.fs.SyncDir(dir.path)

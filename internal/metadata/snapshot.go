@@ -8,11 +8,11 @@ import (
 
 // snapshot starts a new generation. On a full disk it is put off, since the journal still holds
 // everything.
-func (m *mirror) snapshot(image *Image) error {
-	err := m.startGeneration(image)
+func (c *storeCopy) snapshot(image *Image) error {
+	err := c.startGeneration(image)
 	if isRetriable(err) {
-		m.options.Logger.Warn("no room for a metadata snapshot; trying again later", "error", err)
-		m.snapshotAt = m.journal.end + m.options.SnapshotAfterBytes
+		c.options.Logger.Warn("no room for a metadata snapshot; trying again later", "error", err)
+		c.snapshotAt = c.journal.end + c.options.SnapshotAfterBytes
 		return nil
 	}
 	return err
@@ -21,14 +21,14 @@ func (m *mirror) snapshot(image *Image) error {
 // startGeneration makes the journal durable before the snapshot, so that a snapshot without its
 // journal always means a lost file, and the snapshot before anything is removed, so that there are
 // always two generations.
-func (m *mirror) startGeneration(image *Image) error {
-	if m.journal.base != image.sequence {
-		next, err := createJournal(m.dir, image.sequence)
+func (c *storeCopy) startGeneration(image *Image) error {
+	if c.journal.base != image.sequence {
+		next, err := createJournal(c.dir, image.sequence)
 		if err != nil {
 			return err
 		}
-		previous := m.journal
-		m.journal = next
+		previous := c.journal
+		c.journal = next
 		if err := previous.file.Close(); err != nil {
 			return err
 		}
@@ -41,19 +41,19 @@ func (m *mirror) startGeneration(image *Image) error {
 		return vfs.ErrTooLarge
 	}
 	data := append(encodeFileHeader(image.sequence), frame{sequence: image.sequence, payload: payload}.encode()...)
-	if err := publish(m.dir.fs, m.dir.file(image.sequence, snapshotSuffix), data); err != nil {
+	if err := publish(c.dir.fs, c.dir.file(image.sequence, snapshotSuffix), data); err != nil {
 		return err
 	}
-	fallback := m.snapshotBase
-	m.snapshotBase = image.sequence
-	m.snapshotAt = max(m.options.SnapshotAfterBytes, int64(len(data)))
-	return m.removeBefore(fallback)
+	fallback := c.snapshotBase
+	c.snapshotBase = image.sequence
+	c.snapshotAt = max(c.options.SnapshotAfterBytes, int64(len(data)))
+	return c.removeBefore(fallback)
 }
 
 // removeBefore removes older generations and unfinished files. It need not be durable: whatever
 // comes back is never read, and goes with the next snapshot.
-func (m *mirror) removeBefore(base uint64) error {
-	dir, err := listDirectory(m.dir.fs, m.dir.path)
+func (c *storeCopy) removeBefore(base uint64) error {
+	dir, err := listDirectory(c.dir.fs, c.dir.path)
 	if err != nil {
 		return err
 	}

@@ -44,9 +44,9 @@ type Store struct {
 	failure atomic.Pointer[error]
 	behind  atomic.Pointer[[]error]
 
-	// mu serialises commits and guards mirrors, which all hold every commit.
-	mu      sync.Mutex
-	mirrors []*mirror
+	// mu serialises commits and guards copies, which all hold every commit.
+	mu     sync.Mutex
+	copies []*storeCopy
 }
 
 // Image returns the latest durable image, without a lock.
@@ -97,37 +97,37 @@ func (s *Store) Commit(edits ...Edit) (*Image, error) {
 		return nil, err
 	}
 	s.image.Store(next)
-	_ = s.keep(func(m *mirror) error { return m.finishCommit(next) }) // The commit stands in any case.
+	_ = s.keep(func(c *storeCopy) error { return c.finishCommit(next) }) // The commit stands in any case.
 	return next, nil
 }
 
 func (s *Store) append(payload []byte) error {
-	if err := s.keep(func(m *mirror) error { return s.options.Offline(m.dir.path) }); err != nil {
+	if err := s.keep(func(c *storeCopy) error { return s.options.Offline(c.dir.path) }); err != nil {
 		return err
 	}
-	results, allFull := map[*mirror]error{}, true
-	for _, m := range s.mirrors {
-		results[m] = m.append(payload)
-		allFull = allFull && isRetriable(results[m])
+	results, allFull := map[*storeCopy]error{}, true
+	for _, c := range s.copies {
+		results[c] = c.append(payload)
+		allFull = allFull && isRetriable(results[c])
 	}
 	// Only if no copy can have this commit may a different one take its sequence number.
 	if allFull {
-		return fmt.Errorf("no room to record the change: %w", results[s.mirrors[0]])
+		return fmt.Errorf("no room to record the change: %w", results[s.copies[0]])
 	}
-	return s.keep(func(m *mirror) error { return results[m] })
+	return s.keep(func(c *storeCopy) error { return results[c] })
 }
 
 // keep leaves behind the copies for which step fails, and fences the store if that is all of them.
-func (s *Store) keep(step func(*mirror) error) error {
+func (s *Store) keep(step func(*storeCopy) error) error {
 	var cause error
-	s.mirrors = slices.DeleteFunc(s.mirrors, func(m *mirror) bool {
-		if cause = step(m); cause != nil {
-			_ = m.close() // It has nothing to add to cause.
-			s.leaveBehind(m.dir.path, cause)
+	s.copies = slices.DeleteFunc(s.copies, func(c *storeCopy) bool {
+		if cause = step(c); cause != nil {
+			_ = c.close() // It has nothing to add to cause.
+			s.leaveBehind(c.dir.path, cause)
 		}
 		return cause != nil
 	})
-	if len(s.mirrors) > 0 {
+	if len(s.copies) > 0 {
 		return nil
 	}
 	s.options.Logger.Error("no copy of the metadata is left: topics and settings cannot be changed until a restart")
@@ -146,9 +146,9 @@ func (s *Store) Close() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.failure.Store(new(ErrClosed))
-	for _, m := range s.mirrors {
-		err = errors.Join(err, m.close())
+	for _, c := range s.copies {
+		err = errors.Join(err, c.close())
 	}
-	s.mirrors = nil
+	s.copies = nil
 	return err
 }

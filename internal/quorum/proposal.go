@@ -60,6 +60,7 @@ func (n *Node) Commit(ctx context.Context, edits ...metadata.Edit) (*metadata.Im
 	if n.do(ctx, func(l *loop) { l.begin(p) }) == nil {
 		select {
 		case err := <-p.outcome:
+			n.abandoned.Store(nil)
 			if err != nil {
 				return nil, err
 			}

@@ -67,7 +67,7 @@ type Node struct {
 	events chan func(*loop)
 	// proposing is a semaphore. With one proposal in flight, a member's proposals are applied in order.
 	proposing chan struct{}
-	// abandoned is the last proposal that its caller has given up on.
+	// abandoned is the last proposal that its caller has given up on, until a later one has had its outcome.
 	abandoned atomic.Pointer[proposal]
 	changed   task.Signal
 
@@ -146,16 +146,7 @@ func (n *Node) do(ctx context.Context, event func(*loop)) error {
 }
 
 // sleep reports false if the node stops meanwhile.
-func (n *Node) sleep(duration time.Duration) bool {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-n.ctx.Done():
-		return false
-	}
-}
+func (n *Node) sleep(duration time.Duration) bool { return task.Sleep(n.ctx, duration) == nil }
 
 // Resign hands the lead to another voter, if this node has it, so that stopping costs no election timeout.
 // It waits for at most one of those.

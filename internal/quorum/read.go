@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 
 	"go.etcd.io/raft/v3"
+
+	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 // readTicks is how long the leader is given to say how far it has committed.
@@ -39,6 +41,15 @@ func (n *Node) Refresh(ctx context.Context) error {
 	case <-n.ctx.Done():
 		return errStopped
 	}
+}
+
+// CatchUp is Refresh for a caller that would wait out an election, and returns the image. It commits an empty
+// proposal only then, or to rule out that one which has timed out is still applied.
+func (n *Node) CatchUp(ctx context.Context) (*metadata.Image, error) {
+	if n.abandoned.Load() == nil && n.Refresh(ctx) == nil {
+		return n.Image(), nil
+	}
+	return n.Commit(ctx)
 }
 
 func (l *loop) advanceReads(answers []raft.ReadState) {

@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // keepingSettings decide which records a topic takes and keeps. A copy gets their values even if they
@@ -98,7 +99,7 @@ func (c cluster) awaitTopic(ctx context.Context, name string, partitions int) (k
 		if err == nil && len(topics[name].Partitions) >= partitions {
 			return topics[name], nil
 		}
-		if sleep(ctx, retryPause/10) != nil {
+		if task.Sleep(ctx, retryPause/10) != nil {
 			return kadm.TopicDetail{}, fmt.Errorf("topic %q has not appeared: %w", name, cmp.Or(err, ctx.Err()))
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // MirrorOptions describes a mirror. It keeps no state of its own: each partition goes on from its end.
@@ -178,7 +179,7 @@ func (m *mirror) copy(ctx context.Context, plan *mirrorPlan) (err error) {
 	wait, lastMoved := time.Duration(0), time.Now()
 	for err == nil && (plan.offsetsLeft() > 0 || time.Now().Before(plan.until)) {
 		if len(cursors) == 0 {
-			err = sleep(ctx, time.Until(plan.until))
+			err = task.Sleep(ctx, time.Until(plan.until))
 			continue
 		}
 		var appends map[int32][]extension.MirrorBatches

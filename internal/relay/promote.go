@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // Promotion says what Promote did.
@@ -65,7 +66,7 @@ func catchUp(ctx context.Context, options MirrorOptions, force bool) error {
 		return err
 	}
 	reached := maps.Clone(m.agreed)
-	if sleep(ctx, options.Interval) != nil {
+	if task.Sleep(ctx, options.Interval) != nil {
 		return ErrInterrupted
 	}
 	plan, err := m.survey(ctx)

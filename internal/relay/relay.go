@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // retryPause is the wait after a failure that may pass.
@@ -74,7 +75,7 @@ func (p *patience) endure(ctx context.Context, err error) error {
 		p.told = true
 		p.observer.Notice("waiting: " + err.Error())
 	}
-	return sleep(ctx, retryPause)
+	return task.Sleep(ctx, retryPause)
 }
 
 // recovered ends the present trouble, if there is any.
@@ -83,13 +84,4 @@ func (p *patience) recovered() {
 		p.observer.Notice("going on")
 	}
 	p.since, p.told = time.Time{}, false
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(duration):
-		return nil
-	}
 }

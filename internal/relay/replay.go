@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
+
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // checkpointInterval is how often a replay notes how far the target has acknowledged it.
@@ -220,7 +222,7 @@ func (r *replay) run(ctx context.Context) error {
 			continue
 		}
 		for due := r.due(record); !due.IsZero() && time.Until(due) > 0; {
-			if err := cmp.Or(sleep(ctx, min(time.Until(due), checkpointInterval)), r.checkpointIfDue(ctx)); err != nil {
+			if err := cmp.Or(task.Sleep(ctx, min(time.Until(due), checkpointInterval)), r.checkpointIfDue(ctx)); err != nil {
 				return err
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/extension"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -71,7 +72,7 @@ func openWriter(ctx context.Context, options ReplayOptions, source kadm.TopicDet
 		return nil, errors.New("a topic cannot be followed into itself, since that would never end; give --to another, or --to-server")
 	}
 	settings, err := target.settings(ctx, nil, name)
-	for errors.Is(err, kerr.UnknownTopicOrPartition) && sleep(ctx, retryPause) == nil { // Not every broker knows of it yet.
+	for errors.Is(err, kerr.UnknownTopicOrPartition) && task.Sleep(ctx, retryPause) == nil { // Not every broker knows of it yet.
 		settings, err = target.settings(ctx, nil, name)
 	}
 	if err != nil {

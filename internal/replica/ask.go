@@ -123,12 +123,3 @@ func MayPass(err error) bool {
 		kerr.BrokerNotAvailable, kerr.NotLeaderForPartition, kerr.LeaderNotAvailable, kerr.OffsetNotAvailable,
 	}, func(passing error) bool { return errors.Is(err, passing) })
 }
-
-// CatchUp returns an image that has every change which was committed before the call, once this broker has
-// acted on it.
-func (m *Manager) CatchUp() (*metadata.Image, error) {
-	if m.node == nil {
-		return m.Image(), nil
-	}
-	return m.Commit()
-}

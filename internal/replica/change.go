@@ -32,6 +32,30 @@ func (m *Manager) commit(ctx context.Context, edits ...metadata.Edit) (*metadata
 	return m.node.Quorum.Commit(ctx, edits...)
 }
 
+// catchUp returns an image with the changes that clients have made through other brokers. It leaves the logs and the
+// served image as they are.
+func (m *Manager) catchUp(ctx context.Context) (*metadata.Image, error) {
+	if m.node == nil {
+		return m.store.Image(), nil // A store that has failed still lets a plan be checked.
+	}
+	return m.node.Quorum.CatchUp(ctx)
+}
+
+// CatchUp returns an image that has every change which was committed before the call, once this broker has
+// acted on it.
+func (m *Manager) CatchUp() (*metadata.Image, error) {
+	if m.node == nil {
+		return m.Image(), nil
+	}
+	ctx, cancel := m.patience()
+	defer cancel()
+	if _, err := m.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	_ = m.settle(context.WithoutCancel(ctx)) // What is left is tried again.
+	return m.Image(), nil
+}
+
 // Change commits the edits that plan works out from the latest metadata, all or none. If another broker's
 // change comes between, plan is called again. On return the edits are durable, this broker has acted on
 // them, and Image has them.
@@ -42,10 +66,7 @@ func (m *Manager) Change(plan func(*metadata.Image) ([]metadata.Edit, error)) er
 		return err
 	}
 	defer m.changing.release()
-	image, err := m.commit(ctx) // It catches up with the changes that clients have made through other brokers.
-	if m.node == nil {
-		image, err = m.store.Image(), nil // A store that has failed still lets a plan be checked.
-	}
+	image, err := m.catchUp(ctx)
 	for err == nil {
 		var edits []metadata.Edit
 		if edits, err = plan(image); err != nil || len(edits) == 0 {

@@ -55,7 +55,7 @@ type Outcome struct {
 // CreateTopics returns an outcome for each request. The topics without an error are durable and
 // being served, unless validateOnly is set.
 func (m *Manager) CreateTopics(requests []NewTopic, validateOnly bool) []Outcome {
-	plan := m.carryOut(len(requests), validateOnly, func(p *plan, i int) {
+	outcomes, unplaced := m.grow(len(requests), validateOnly, "created topic", func(p *plan, i int) {
 		edit, err := m.planTopic(p, requests[i])
 		if p.add(edit.ID, edit, err); err == nil {
 			p.outcomes[i].ReplicationFactor = int16(len(edit.Partitions[0].Replicas))
@@ -63,20 +63,30 @@ func (m *Manager) CreateTopics(requests []NewTopic, validateOnly bool) []Outcome
 	})
 	// Nobody has seen a topic that cannot be placed. Taking it back lets the client try again.
 	var undo []metadata.Edit
-	failures := m.awaitPlacement(plan.topics)
-	for i, outcome := range plan.outcomes {
-		if topic := outcome.Topic; failures[topic.ID] != nil {
-			plan.outcomes[i], undo = Outcome{Err: failures[topic.ID]}, append(undo, metadata.DeleteTopic{TopicID: topic.ID})
-		} else if outcome.Err == nil && !validateOnly {
-			m.logger.Info("created topic", "topic", topic.Name, "id", topic.ID, "partitions", topic.PartitionCount)
-		}
+	for _, id := range unplaced {
+		undo = append(undo, metadata.DeleteTopic{TopicID: id})
 	}
 	if len(undo) > 0 {
 		if _, err := m.Commit(undo...); err != nil {
 			m.logger.Warn("a topic that could not be created stays, offline", "error", err)
 		}
 	}
-	return plan.outcomes
+	return outcomes
+}
+
+// grow is carryOut for edits that make partitions. It waits for their directories, logs done for each topic that
+// has them, and returns the topics that do not.
+func (m *Manager) grow(count int, validateOnly bool, done string, fill func(p *plan, i int)) (_ []Outcome, unplaced []metadata.TopicID) {
+	plan := m.carryOut(count, validateOnly, fill)
+	failures := m.awaitPlacement(plan.topics)
+	for i, outcome := range plan.outcomes {
+		if topic := outcome.Topic; failures[topic.ID] != nil {
+			plan.outcomes[i], unplaced = Outcome{Err: failures[topic.ID]}, append(unplaced, topic.ID)
+		} else if outcome.Err == nil && !validateOnly {
+			m.logger.Info(done, "topic", topic.Name, "id", topic.ID, "partitions", topic.PartitionCount)
+		}
+	}
+	return plan.outcomes, unplaced
 }
 
 // awaitPlacement returns why a lone broker has not placed topics. In a cluster it gives their leaders
@@ -145,19 +155,11 @@ func (m *Manager) planTopic(plan *plan, request NewTopic) (metadata.CreateTopic,
 // CreatePartitions returns an outcome for each request. If the directories cannot be created, the
 // new partitions exist all the same, offline until a later attempt succeeds.
 func (m *Manager) CreatePartitions(requests []Growth, validateOnly bool) []Outcome {
-	plan := m.carryOut(len(requests), validateOnly, func(p *plan, i int) {
+	outcomes, _ := m.grow(len(requests), validateOnly, "added partitions", func(p *plan, i int) {
 		edit, err := m.planGrowth(p, requests[i])
 		p.add(edit.TopicID, edit, err)
 	})
-	failures := m.awaitPlacement(plan.topics)
-	for i, outcome := range plan.outcomes {
-		if topic := outcome.Topic; failures[topic.ID] != nil {
-			plan.outcomes[i] = Outcome{Err: failures[topic.ID]}
-		} else if outcome.Err == nil && !validateOnly {
-			m.logger.Info("added partitions", "topic", topic.Name, "partitions", topic.PartitionCount)
-		}
-	}
-	return plan.outcomes
+	return outcomes
 }
 
 func (m *Manager) planGrowth(plan *plan, request Growth) (edit metadata.AddPartitions, err error) {

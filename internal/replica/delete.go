@@ -60,6 +60,10 @@ func (m *Manager) DeleteTopics(refs []TopicRef) []Outcome {
 	return outcomes
 }
 
+// OnDeletion has forget called as this broker acts on the deletion of a topic, through whichever broker that was
+// made. forget must not wait.
+func (m *Manager) OnDeletion(forget func(topic string)) { m.onDeletion.Store(&forget) }
+
 func (m *Manager) deletableTopic(image *metadata.Image, ref TopicRef) (metadata.Topic, error) {
 	if !m.settings.DeleteTopics {
 		return metadata.Topic{}, fmt.Errorf("%w: delete.topic.enable is false", kerr.TopicDeletionDisabled)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -59,14 +60,9 @@ func (f *Fetch) Run(ctx context.Context) {
 }
 
 // signal is a log.Watcher to wait on. It has room for one.
-type signal chan struct{}
+type signal task.Signal
 
-func (s signal) Changed() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
+func (s signal) Changed() { task.Signal(s).Raise() }
 
 // await returns when ready does, asking it after each change, or when maxWait has passed or ctx ends.
 func await(ctx context.Context, maxWait time.Duration, changed signal, ready func() bool) {

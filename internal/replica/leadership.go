@@ -61,8 +61,8 @@ func (n *node) lead(id partitionID, state metadata.Partition, l *log.Log, image 
 	n.leaderships[id] = s
 }
 
-// update reports false unless this broker leads that log in that epoch already.
-func (n *node) update(id partitionID, state metadata.Partition, l *log.Log, image *metadata.Image) bool {
+// keepLeading updates a leadership. It reports false unless this broker leads that log in that epoch already.
+func (n *node) keepLeading(id partitionID, state metadata.Partition, l *log.Log, image *metadata.Image) bool {
 	s := n.leadership(id)
 	if s != nil && s.log != l {
 		// The log has moved to another directory. Followers that wait at the old one hear of nothing else.

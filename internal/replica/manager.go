@@ -63,6 +63,7 @@ type Manager struct {
 	served atomic.Pointer[servedImage]
 
 	producerIDs producerIDBlock
+	onDeletion  atomic.Pointer[func(topic string)]
 }
 
 // lock is a mutex for holders that wait for other nodes, so that waiting for it can be given up.
@@ -104,7 +105,7 @@ func Open(ctx context.Context, options Options) (*Manager, error) {
 	}
 	if options.Cluster != nil {
 		m.node = newNode(m, *options.Cluster)
-		if err := m.node.catchUp(ctx); err != nil {
+		if err := m.node.arrive(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -205,6 +206,9 @@ func (m *Manager) Watch() (*metadata.Image, <-chan struct{}) {
 
 // Image returns the metadata as clients may see it.
 func (m *Manager) Image() *metadata.Image { return m.served.Load().Image }
+
+// Latest returns the newest metadata that this broker has, on which it may not have acted yet.
+func (m *Manager) Latest() *metadata.Image { return m.store.Image() }
 
 // NodeID returns this broker's id.
 func (m *Manager) NodeID() int32 { return m.nodeID }

@@ -44,8 +44,9 @@ type node struct {
 	Cluster
 	m *Manager
 	// epoch is that of this run's registration, or 0.
-	epoch   atomic.Int64
-	leaving atomic.Bool
+	epoch atomic.Int64
+	// unheard says that the quorum has failed to answer a broker that is leaving.
+	leaving, unheard atomic.Bool
 	// faults are those that the last pass found. They are guarded by settling.
 	faults  metadata.Faults
 	repairs repairs
@@ -129,9 +130,9 @@ func (n *node) insist(ctx context.Context, step func() error) error {
 	}
 }
 
-// catchUp waits for the latest metadata, and fences this broker's last run, which the quorum would otherwise
-// take to be alive throughout recovery.
-func (n *node) catchUp(ctx context.Context) error {
+// arrive waits until this node is a member with the latest metadata, and fences this broker's last run, which the
+// quorum would otherwise take to be alive throughout recovery.
+func (n *node) arrive(ctx context.Context) error {
 	return n.insist(ctx, func() error {
 		image, err := n.m.commit(ctx)
 		if err != nil {
@@ -165,24 +166,16 @@ func (n *node) register(ctx context.Context) error {
 		return err
 	}
 	defer m.settling.release()
-	n.epoch.Store(0)
-	m.local.image = nil // All topics are to be looked at.
+	// The roles of an earlier registration end. Without one, the passes so far have left each fault unfinished.
+	if n.epoch.Swap(0) != 0 {
+		m.local.visitAll = true
+	}
 	image := m.apply(m.store.Image()).image
 	edit := metadata.RegisterBroker{
 		Broker: metadata.Broker{ID: m.nodeID, Member: image.Consensus().MemberID, Rack: m.settings.Rack, Endpoints: n.Endpoints}, Faults: n.faults,
 	}
 	last, known := image.Broker(m.nodeID)
-	otherDisks := known && last.Member != edit.Broker.Member
-	for topic := range image.Topics() {
-		for state := range image.Partitions(topic.ID) {
-			if !state.IsReplicated() || !state.IsComplete(m.nodeID) {
-				continue
-			}
-			if _, err := m.open(topic, state); err == nil && (otherDisks || m.logs.Doubtful(logmanager.Partition{Topic: topic.Name, Index: state.Index})) {
-				edit.Faults.Doubtful.Add(topic.ID, state.Index)
-			}
-		}
-	}
+	n.addDoubts(&edit.Faults.Doubtful, image, known && last.Member != edit.Broker.Member)
 	image, err := m.commit(ctx, edit)
 	if err != nil {
 		return err
@@ -190,10 +183,26 @@ func (n *node) register(ctx context.Context) error {
 	m.logs.ForgetDoubts()
 	registered, _ := image.Broker(m.nodeID)
 	n.epoch.Store(registered.Epoch)
-	m.local.image = nil
+	m.local.visitAll = true
 	m.logger.Info("registered with the quorum", "broker_epoch", registered.Epoch)
 	_ = m.settleLocked(ctx) // What is left is tried again.
 	return nil
+}
+
+// addDoubts adds the replicas that could be elected, but may end short of what they had committed.
+func (n *node) addDoubts(doubtful *metadata.PartitionSets, image *metadata.Image, otherDisks bool) {
+	m := n.m
+	for topic := range image.Topics() {
+		for state := range image.Partitions(topic.ID) {
+			if !state.IsReplicated() || !state.IsComplete(m.nodeID) ||
+				!otherDisks && !m.logs.Doubtful(logmanager.Partition{Topic: topic.Name, Index: state.Index}) {
+				continue
+			}
+			if _, err := m.open(topic, state); err == nil {
+				doubtful.Add(topic.ID, state.Index)
+			}
+		}
+	}
 }
 
 // watch acts on the metadata as it changes.
@@ -242,16 +251,17 @@ func (n *node) setState(ctx context.Context, state metadata.BrokerState) error {
 	return err
 }
 
-// leave does not wait for a quorum that has no leader.
+// leave does not wait for a quorum that has no leader, or has failed to answer it before. The broker then keeps its
+// roles until it stops.
 func (n *node) leave(state metadata.BrokerState) {
-	if n.leaving.Store(true); n.epoch.Load() == 0 || n.Quorum.Status().Leader == metadata.NoLeader {
+	if n.leaving.Store(true); n.epoch.Load() == 0 || n.unheard.Load() || n.Quorum.Status().Leader == metadata.NoLeader {
 		return
 	}
 	ctx, cancel := context.WithTimeout(n.ctx, leaveTimeout)
 	defer cancel()
 	if err := n.setState(ctx, state); err != nil {
 		n.m.logger.Warn("cannot tell the quorum that this broker is stopping", "error", err)
-		n.epoch.Store(0)
+		n.unheard.Store(true)
 		return
 	}
 	_ = n.m.settle(ctx) // Whatever is left, the logs are about to be closed.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -100,12 +101,7 @@ func (m *Manager) endAtLeaders(
 		for _, answer := range AskEach(ctx, m, slices.Sorted(maps.Keys(shares)), extension.EndMirrored, request, local) {
 			aborted, err = aborted+answer.Value.Aborted, cmp.Or(err, answer.Err)
 		}
-		if !MayPass(err) {
-			return aborted, err
-		}
-		select {
-		case <-time.After(promoteRetryDelay):
-		case <-ctx.Done():
+		if !MayPass(err) || task.Sleep(ctx, promoteRetryDelay) != nil {
 			return aborted, err
 		}
 	}

@@ -7,8 +7,6 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-
-	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 var errFollowerBehind = fmt.Errorf("%w: this follower does not have the offset yet", kerr.OffsetNotAvailable)
@@ -60,6 +58,3 @@ func (r *Read) isAheadOfFollower() bool {
 	l := r.Partition.Log
 	return r.Partition.follows && (r.Offset > l.Offsets().End || r.LastEpoch > l.LatestEpoch())
 }
-
-// Latest returns the newest metadata that this broker has, on which it may not have acted yet.
-func (m *Manager) Latest() *metadata.Image { return m.store.Image() }

@@ -15,7 +15,6 @@ import (
 	"github.com/cordwood/cordwood/checkpoint"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
-	"github.com/cordwood/cordwood/internal/peer"
 	"github.com/cordwood/cordwood/internal/task"
 	"github.com/cordwood/cordwood/log"
 )
@@ -35,8 +34,8 @@ type repairs struct {
 	damaged map[partitionID]*log.Log
 }
 
-// doubt keeps a damaged replica from leading and from counting as complete, and has it restored.
-func (p *pass) doubt(topic metadata.Topic, state metadata.Partition, l *log.Log) {
+// noteDamage keeps a damaged replica from leading and from counting as complete, and has it restored.
+func (p *pass) noteDamage(topic metadata.Topic, state metadata.Partition, l *log.Log) {
 	n, id := p.node, idOf(topic.ID, state.Index)
 	if n == nil || !state.IsReplicated() {
 		return
@@ -151,14 +150,11 @@ func (n *node) findOffer(ctx context.Context, id partitionID, want log.Want) (lo
 	return lost, errors.Join(errs...)
 }
 
-func askReplica[In, Out any](ctx context.Context, n *node, node int32, operation extension.Operation[In, Out], request In) (none Out, _ error) {
-	address, err := n.Address(n.m.Image(), node)
-	if err != nil {
-		return none, err
-	}
+// askReplica is ask with repairTimeout.
+func askReplica[In, Out any](ctx context.Context, n *node, node int32, operation extension.Operation[In, Out], request In) (Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, repairTimeout)
 	defer cancel()
-	return peer.Call(ctx, n.Network, address, operation, request)
+	return ask(ctx, n.m, node, operation, request)
 }
 
 func (m *Manager) checkAddressee(to extension.Addressee) error {

@@ -28,11 +28,7 @@ type Alteration struct {
 
 // Layers returns the settings that lie under every topic's own.
 func (m *Manager) Layers(image *metadata.Image) config.Layers {
-	return config.Layers{
-		Static:         m.settings,
-		ClusterDefault: image.BrokerSettings(metadata.ClusterDefault),
-		Dynamic:        image.BrokerSettings(m.nodeID),
-	}
+	return image.Layers(m.settings, m.nodeID)
 }
 
 // GroupSettings returns the values in effect for a group that uses the consumer protocol. It takes no lock.

@@ -30,6 +30,8 @@ type local struct {
 	// image is the last that was applied, and logChanges the log manager's count at the time.
 	image      *metadata.Image
 	logChanges uint64
+	// visitAll has the next pass look at every topic, whether or not it has changed.
+	visitAll bool
 	// unfinished holds the topics to look at again, with the reason.
 	unfinished map[metadata.TopicID]error
 	// buried holds the tombstones whose directories have been seen to, and whether they had a window then.
@@ -102,8 +104,14 @@ func (m *Manager) apply(image *metadata.Image) *pass {
 	m.local.unfinished = map[metadata.TopicID]error{}
 	logChanges := m.logs.Changes()
 	topics := p.topicsToVisit(logChanges)
-	p.removeVanished(topics)
+	deleted := p.deletedTopics(topics)
+	p.removeVanished(deleted)
 	p.bury()
+	if forget := m.onDeletion.Load(); forget != nil {
+		for _, topic := range deleted {
+			(*forget)(topic.Name)
+		}
+	}
 	configs, err := logConfigs(m.Layers(image), topics)
 	if err != nil {
 		// Each change is checked against the settings of the broker that makes it, which may be another.
@@ -117,13 +125,13 @@ func (m *Manager) apply(image *metadata.Image) *pass {
 	for _, topic := range topics {
 		p.serve(topic, configs[topic.ID])
 	}
-	m.local.image, m.local.logChanges = image, logChanges
+	m.local.image, m.local.logChanges, m.local.visitAll = image, logChanges, false
 	return p
 }
 
 func (p *pass) topicsToVisit(logChanges uint64) []metadata.Topic {
 	last := p.local.image
-	if last == nil || logChanges != p.local.logChanges || p.node.isBehind(last) ||
+	if last == nil || p.local.visitAll || logChanges != p.local.logChanges || p.node.isBehind(last) ||
 		!maps.Equal(last.BrokerSettings(p.nodeID), p.image.BrokerSettings(p.nodeID)) ||
 		!maps.Equal(last.BrokerSettings(metadata.ClusterDefault), p.image.BrokerSettings(metadata.ClusterDefault)) {
 		return slices.Collect(p.image.Topics())
@@ -170,12 +178,11 @@ func (m *Manager) held(name string, id metadata.TopicID, count int32) (partition
 	return partitions
 }
 
-// removeVanished is for the topics that are gone without a tombstone for this broker, which happens if it
-// sees their reassignment and their deletion at once.
-func (p *pass) removeVanished(visited []metadata.Topic) {
+// deletedTopics returns the topics that the last pass had and this one does not. visited has all that are new.
+func (p *pass) deletedTopics(visited []metadata.Topic) (deleted []metadata.Topic) {
 	last := p.local.image
-	if last == nil || p.node == nil {
-		return
+	if last == nil {
+		return nil
 	}
 	expected := last.TopicCount()
 	for _, topic := range visited {
@@ -184,11 +191,21 @@ func (p *pass) removeVanished(visited []metadata.Topic) {
 		}
 	}
 	if expected == p.image.TopicCount() {
-		return
+		return nil
 	}
 	for topic := range last.Topics() {
-		tombstone, _ := p.image.Tombstone(topic.ID)
-		if _, exists := p.image.TopicByID(topic.ID); !exists && !slices.Contains(tombstone.Nodes, p.nodeID) {
+		if _, exists := p.image.TopicByID(topic.ID); !exists {
+			deleted = append(deleted, topic)
+		}
+	}
+	return deleted
+}
+
+// removeVanished is for the topics that are gone without a tombstone for this broker, which happens if it
+// sees their reassignment and their deletion at once.
+func (p *pass) removeVanished(deleted []metadata.Topic) {
+	for _, topic := range deleted {
+		if tombstone, _ := p.image.Tombstone(topic.ID); p.node != nil && !slices.Contains(tombstone.Nodes, p.nodeID) {
 			p.remove(topic.ID, p.held(topic.Name, topic.ID, topic.PartitionCount))
 		}
 	}
@@ -318,7 +335,7 @@ func (p *pass) serve(topic metadata.Topic, config log.Config) {
 		if wanted := configFor(config, state); l.Config() != wanted {
 			err = p.logs.SetConfig(name, wanted)
 		}
-		p.doubt(topic, state, l)
+		p.noteDamage(topic, state, l)
 		if err = errors.Join(err, p.takeRole(topic, state, l)); err != nil {
 			p.fail(topic, err)
 		}
@@ -371,7 +388,7 @@ func (p *pass) takeRole(topic metadata.Topic, state metadata.Partition, l *log.L
 		l.Follow()
 	case state.Leader != p.nodeID:
 		p.node.follow(id, state, l)
-	case !p.node.update(id, state, l, p.image):
+	case !p.node.keepLeading(id, state, l, p.image):
 		p.node.resign(id)
 		l.SetReplicated(0) // Until the followers have been heard.
 		if err := p.beginEpoch(topic, state, l, state.LeaderEpoch); err != nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -59,7 +58,7 @@ func (m *Manager) Lead(ctx context.Context, order extension.LeaderCutRequest) (r
 		if err := t.led.AwaitStart(ctx); errors.Is(err, kerr.NotLeaderForPartition) {
 			response.Partitions[i].Error = "its leader has changed, and the new one may not have done it"
 		} else if err != nil {
-			response.Partitions[i].Error = explain(err)
+			response.Partitions[i].Error = extension.Reason(err)
 		}
 	}
 	return response, nil
@@ -99,7 +98,7 @@ func (m *Manager) describe(t target, d decision, err error) extension.PartitionC
 		detached, err = t.log.ProposePurge()
 	}
 	if err != nil {
-		described.Error = explain(err)
+		described.Error = extension.Reason(err)
 		return described
 	}
 	described.Kept, described.Start, described.End = d.Offsets.Kept(), d.Offsets.Start, d.Offsets.HighWatermark
@@ -118,14 +117,6 @@ func (m *Manager) describe(t target, d decision, err error) extension.PartitionC
 	slices.SortStableFunc(passed, func(a, b log.Hold) int { return cmp.Compare(a.Offset, b.Offset) })
 	described.Passed = holders(passed)
 	return described
-}
-
-// explain leaves out the text of a Kafka code, which an operator has no use for.
-func explain(err error) string {
-	if code, coded := errors.AsType[*kerr.Error](err); coded {
-		return strings.Replace(err.Error(), code.Error()+": ", "", 1)
-	}
-	return err.Error()
 }
 
 func holders(holds []log.Hold) (listed []extension.Holder) {
@@ -202,7 +193,7 @@ func (m *Manager) cut(
 	for i, t := range targets {
 		d := decisions[i]
 		if err := t.log.Apply(d.Cut); err != nil {
-			response.Partitions[i].Error = explain(err)
+			response.Partitions[i].Error = extension.Reason(err)
 			continue
 		}
 		m.reportHolds(t, d, cause)
@@ -221,7 +212,7 @@ func (m *Manager) attach(ctx context.Context, order extension.LeaderCutRequest, 
 		}
 		switch damaged := errors.Is(err, log.ErrDetachedDamaged); {
 		case damaged && request.Force:
-			m.logger.Warn("attaching records in spite of damage", "partition", t.log.Name(), "error", explain(err))
+			m.logger.Warn("attaching records in spite of damage", "partition", t.log.Name(), "error", extension.Reason(err))
 			err = nil
 		case damaged:
 			response.Refused = true
@@ -237,7 +228,7 @@ func (m *Manager) attach(ctx context.Context, order extension.LeaderCutRequest, 
 	}
 	for i, t := range targets {
 		if before, err := t.log.Attach(); err != nil {
-			response.Partitions[i].Error = explain(err)
+			response.Partitions[i].Error = extension.Reason(err)
 		} else {
 			response.Partitions[i].Kept, response.Partitions[i].Start = before.Kept(), before.Start
 		}

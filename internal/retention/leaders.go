@@ -13,6 +13,7 @@ import (
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // Any broker takes an operator's order, and has each partition's leader carry it out.
@@ -47,7 +48,7 @@ func (m *Manager) Plan(ctx context.Context, name string, shown func(topic string
 }
 
 func noTopic(name string) error {
-	return fmt.Errorf("%w: there is no topic %q", kerr.UnknownTopicOrPartition, name)
+	return fmt.Errorf("%w: there is no topic %.300q", kerr.UnknownTopicOrPartition, name)
 }
 
 // Order detaches, attaches or purges. In a cluster every leader rehearses it before any changes a partition.
@@ -135,7 +136,7 @@ func (m *Manager) askLeaders(
 			}
 		}
 		if len(ids) > 0 {
-			time.Sleep(retryDelay)
+			_ = task.Sleep(ctx, retryDelay) // If ctx has ended, the next answers say so.
 		}
 	}
 	slices.SortFunc(response.Partitions, func(a, b extension.PartitionCut) int {
@@ -147,7 +148,7 @@ func (m *Manager) askLeaders(
 func failedRows(image *metadata.Image, ids []partitionID, err error) (rows []extension.PartitionCut) {
 	for _, id := range ids {
 		topic, _ := image.TopicByID(id.topic)
-		rows = append(rows, extension.PartitionCut{Topic: topic.Name, Partition: id.index, Error: explain(err)})
+		rows = append(rows, extension.PartitionCut{Topic: topic.Name, Partition: id.index, Error: extension.Reason(err)})
 	}
 	return rows
 }

@@ -27,6 +27,15 @@ func (s Signal) Raise() {
 	}
 }
 
+// Sleep waits for the duration, or until ctx ends, and returns ctx.Err().
+func Sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
 // Job is work that recurs. Its runs never overlap.
 type Job struct {
 	Name string

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 // actor is one life of one application. Whatever error it meets, it ends, and a new one takes its place.
@@ -63,15 +65,7 @@ func (a *actor) options(more ...kgo.Opt) []kgo.Opt {
 
 // pause sleeps for a random time below the stretched limit, and reports whether the actor is still alive.
 func (a *actor) pause(limit time.Duration) bool {
-	sleep(a.ctx, time.Duration(a.random.Int64N(int64(a.stretched(limit)))))
-	return a.ctx.Err() == nil
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
+	return task.Sleep(a.ctx, time.Duration(a.random.Int64N(int64(a.stretched(limit))))) == nil
 }
 
 func (a *actor) oneIn(n int) bool { return a.random.IntN(n) == 0 }

@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -105,7 +107,7 @@ func (c *conn) Write(frame []byte) (int, error) {
 	c.unanswered = append(c.unanswered, request)
 	lost, stalledUntil := c.lost, c.link.stalledUntil
 	c.link.mu.Unlock()
-	sleep(c.link.ctx, time.Until(stalledUntil))
+	_ = task.Sleep(c.link.ctx, time.Until(stalledUntil))
 	if lost || c.link.ctx.Err() != nil {
 		return 0, net.ErrClosed
 	}

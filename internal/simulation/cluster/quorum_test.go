@@ -217,3 +217,44 @@ func TestABrokerSoonHearsAQuorumThatHadSwallowedItsRequests(t *testing.T) {
 		})
 	}
 }
+
+func TestABrokerThatCannotTellTheQuorumOfItsStopGoesOnCopying(t *testing.T) {
+	play(t, apart, forgiving, func(s *script) {
+		s.begin([]int32{4, 5})
+		s.cutFromQuorum(5)
+		s.node(5).up().replicas.Drain()
+		s.wantLogged("cannot tell the quorum")
+		s.stopCopying(5) // So that it needs a new session.
+		s.pass(10 * time.Second)
+		s.network.heal()
+		s.cutFromQuorum(5)
+		s.produce(4, 1)
+		s.stop(5)
+		s.finish()
+	})
+}
+
+func TestCatchingUpWritesNothingUnlessAChangeHasTimedOut(t *testing.T) {
+	play(t, apart, forgiving, func(s *script) {
+		s.heal()
+		p := s.node(4).up()
+		proposals := func() uint64 {
+			before, _ := p.quorum.Image().Member(4)
+			image, err := p.replicas.CatchUp()
+			s.must(err)
+			after, _ := image.Member(4)
+			return after.Proposals - before.Proposals
+		}
+		s.must(s.node(5).up().createTopic("t", []int32{5}))
+		if count := proposals(); count != 0 || p.replicas.Image().TopicCount() != 1 {
+			t.Errorf("it made %d proposals, and has %d topics", count, p.replicas.Image().TopicCount())
+		}
+		s.cutFromQuorum(4)
+		_, err := p.replicas.Commit(metadata.SetLease{Name: "late", Millis: 1})
+		s.wantError(err, kerr.RequestTimedOut)
+		s.heal()
+		if first, second := proposals(), proposals(); first == 0 || second != 0 {
+			t.Errorf("after a timeout it made %d proposals, and then %d", first, second)
+		}
+	})
+}
