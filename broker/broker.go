@@ -25,6 +25,7 @@ import (
 	"github.com/cordwood/cordwood/internal/auth"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/console"
+	"github.com/cordwood/cordwood/internal/examine"
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
@@ -56,6 +57,7 @@ type Broker struct {
 	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
+	examiner     *examine.Examiner
 	server       *wire.Server
 
 	closeOnce sync.Once
@@ -125,9 +127,13 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 	b.groups = group.Start(group.Options{Replicas: replicas, Settings: b.settings.Groups, Logger: b.logger, Metrics: b.metrics})
 	b.transactions = txn.Start(txn.Options{Replicas: replicas, Groups: b.groups, Settings: b.settings.Transactions, Logger: b.logger, Metrics: b.metrics})
 	b.retention.Start(replicas, b.groups)
+	b.examiner = examine.Start(examine.Options{
+		Replicas: replicas, Logs: b.logs, Groups: b.groups, Transactions: b.transactions, Retention: b.retention, Auth: b.auth,
+		Dirs: b.settings.Storage.Dirs, FS: options.FS,
+	})
 	handler := api.New(api.Options{
 		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention, Authorizer: b.authorizer,
-		Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
+		Examiner: b.examiner, Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	forClients := b.listeners
@@ -252,6 +258,7 @@ func (b *Broker) stop() error {
 		b.server.Close()
 	}
 	if b.transactions != nil {
+		b.examiner.Close()
 		b.retention.Close()
 		b.transactions.Close()
 		b.groups.Close()

@@ -57,6 +57,7 @@ type Cleaner struct {
 	limiter *rate.Limiter
 	metrics *metrics
 	gate    gate
+	stalls  stalls
 }
 
 // New returns a cleaner. It starts nothing.

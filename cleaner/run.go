@@ -108,6 +108,7 @@ func (s *scheduler) finish(r result) {
 	}
 	s.forgetFailures(t)
 	t.last = r.outcome
+	s.stalls.note(t.log, r.outcome.held, nil)
 	s.surveyDue = s.surveyDue || r.outcome.advanced
 	s.source.Cleaned(t.log)
 }
@@ -125,6 +126,7 @@ func (s *scheduler) fail(t *tracked, err error) {
 		s.metrics.uncleanable.Inc()
 	}
 	t.retryAt = s.options.Now().Add(delay)
+	s.stalls.note(t.log, true, err)
 	s.metrics.failures.WithLabelValues(partitionLabels(t.log.Name())...).Set(float64(t.failures))
 	s.options.Logger.Error("cannot compact a log; it grows until a round succeeds",
 		"partition", t.log.Name(), "error", err, "retry_in", delay)
@@ -178,6 +180,7 @@ func (s *scheduler) track(logs []*log.Log) {
 			current[l] = t
 		case current[l] == nil:
 			s.forgetFailures(t)
+			s.stalls.note(l, false, nil)
 		}
 	}
 	s.tracked = current

@@ -42,6 +42,15 @@ func (l *Log) Producers() []Producer {
 	return producers
 }
 
+// OldestTransaction describes the producer whose open transaction began first. Unlike Producers, it does not hold up appends.
+// For this module only.
+func (l *Log) OldestTransaction() (_ Producer, open bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	info, open := l.producers.OldestTransaction()
+	return Producer(info), open
+}
+
 // ExpireProducers forgets the producers whose last batch is at least maxAge old, unless they are in a
 // transaction.
 func (l *Log) ExpireProducers(maxAge time.Duration) {

@@ -147,6 +147,14 @@ func (m *Manager) PauseCompaction(duration time.Duration) (running int) {
 	return m.cleaner.Pause(duration)
 }
 
+// CleanerStatus is cleaner.Cleaner.Status, unless the cleaner is disabled. Call it after Load. For this module only.
+func (m *Manager) CleanerStatus() (_ cleaner.Status, enabled bool) {
+	if m.cleaner == nil {
+		return cleaner.Status{}, false
+	}
+	return m.cleaner.Status(), true
+}
+
 // cleanerSource is a Manager as a cleaner.Source.
 type cleanerSource struct{ manager *Manager }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/auth"
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/examine"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
@@ -35,6 +36,7 @@ type Options struct {
 	Groups       *group.Coordinator
 	Transactions *txn.Coordinator
 	Retention    *retention.Manager
+	Examiner     *examine.Examiner
 	// Auth is nil if every client is anonymous.
 	Auth *auth.Manager
 	// Authorizer is nil if every client may do everything.
@@ -49,13 +51,14 @@ type Options struct {
 type Handler struct {
 	// image is the metadata that sign-ins and rights go by.
 	image func() *metadata.Image
-	// A controller listener has quorum, and any other has the five that follow.
+	// A controller listener has quorum, and any other has the six that follow.
 	quorum       *quorum.Node
 	replicas     *replica.Manager
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	retention    *retention.Manager
 	cutter       *replica.Cutter
+	examiner     *examine.Examiner
 	auth         *auth.Manager
 	authorizer   *acl.Authorizer
 	settings     *config.Broker
@@ -93,6 +96,7 @@ func newHandler(options Options, rows []row, own []route) *Handler {
 		groups:       options.Groups,
 		transactions: options.Transactions,
 		retention:    options.Retention,
+		examiner:     options.Examiner,
 		auth:         options.Auth,
 		authorizer:   options.Authorizer,
 		settings:     options.Settings,

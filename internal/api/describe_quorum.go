@@ -64,11 +64,16 @@ func (c call) quorumView(ctx context.Context) extension.Quorum {
 			Node: self, Address: c.endpoint().String(), Votes: true, WantsVote: true, Progress: &extension.MemberProgress{Match: commits, Heard: true},
 		}}}
 	}
-	own := viewOf(cluster.Quorum)
-	if leader, known := cluster.Quorum.Image().Member(own.Leader); known && !own.FromLeader {
+	return leadersView(ctx, cluster.Quorum)
+}
+
+// leadersView falls back on the node's own.
+func leadersView(ctx context.Context, node *quorum.Node) extension.Quorum {
+	own := viewOf(node)
+	if leader, known := node.Image().Member(own.Leader); known && !own.FromLeader {
 		ctx, cancel := context.WithTimeout(ctx, progressTimeout)
 		defer cancel()
-		if view, err := peer.Call(ctx, cluster.Quorum.Network, leader.Address, extension.QuorumProgress, struct{}{}); err == nil && view.FromLeader {
+		if view, err := peer.Call(ctx, node.Network, leader.Address, extension.QuorumProgress, struct{}{}); err == nil && view.FromLeader {
 			return view
 		}
 	}

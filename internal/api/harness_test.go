@@ -17,6 +17,7 @@ import (
 	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/api"
 	"github.com/cordwood/cordwood/internal/config"
+	"github.com/cordwood/cordwood/internal/examine"
 	"github.com/cordwood/cordwood/internal/group"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/replica"
@@ -99,13 +100,16 @@ func (s *server) serve(disk vfs.FS) {
 	cuts.Start(replicas, groups)
 	authorizer, err := acl.Open(static.ACL, nil, s.metrics)
 	must(t, err)
+	examiner := examine.Start(examine.Options{Replicas: replicas, Logs: logs, Groups: groups, Transactions: transactions, Retention: cuts})
 	s.handler, s.addr = api.New(api.Options{
+		Examiner: examiner,
 		Replicas: replicas, Groups: groups, Transactions: transactions, Retention: cuts, Authorizer: authorizer, Settings: static, Metrics: s.metrics,
 	}), socket.Addr().String()
 	served := wire.Serve(s.handler, []wire.Listener{{Name: "PLAINTEXT", Socket: socket}},
 		wire.Options{MaxRequestBytes: static.SocketRequestMaxBytes, Metrics: s.metrics})
 	stop := sync.OnceValue(func() error {
 		served.Close()
+		examiner.Close()
 		cuts.Close()
 		transactions.Close()
 		groups.Close()

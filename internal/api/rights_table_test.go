@@ -320,6 +320,12 @@ var ownGuards = []guard{
 	ownGuard(extension.DescribeReplication, either(clusterAction, describeCluster), func(*stage) extension.ReplicationRequest {
 		return extension.ReplicationRequest{}
 	}),
+	ownGuard(extension.Diagnose, all(describeTopic), func(*stage) extension.DiagnoseRequest {
+		time.Sleep(2 * time.Millisecond) // The stage's open transaction must be older than this.
+		return extension.DiagnoseRequest{TransactionAgeMs: 1}
+	}).listing("", ordersName),
+	ownGuard(extension.Observe, all(clusterAction), func(*stage) (none extension.ObserveRequest) { return none }),
+	ownGuard(extension.FindOwners, all(clusterAction), func(*stage) (none extension.FindOwnersRequest) { return none }),
 	ownGuard(extension.Introduce, all(clusterAction), nothing),
 	ownGuard(extension.GroupPositions, all(clusterAction), func(s *stage) extension.GroupPositionsRequest {
 		return extension.GroupPositionsRequest{Topics: []extension.PartitionList{{TopicID: s.orders.id, Indexes: []int32{0}}}}

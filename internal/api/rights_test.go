@@ -38,6 +38,7 @@ var unguarded = map[string]string{
 	"SaslHandshake":    "it is how a client signs in",
 	"SaslAuthenticate": "it is how a client signs in",
 	"DescribeCluster":  "every client needs the brokers' addresses, which Metadata gives too",
+	"Identify":         "it gives only the ids of the cluster and the broker, which Metadata gives too",
 }
 
 var refusals = map[kmsg.ACLResourceType]*kerr.Error{

@@ -51,6 +51,12 @@ func ownTable() []route {
 		// Replicas look after each other with the keys from 20080.
 		own(extension.Restore, repairBytes, call.restore),
 		own(extension.Cleaned, repairBytes, call.cleaned),
+
+		// The doctor has the keys from 20090.
+		own(extension.Diagnose, fixedBytes, call.diagnose),
+		fromBroker(extension.Observe, fixedBytes, call.observe),
+		fromBroker(extension.FindOwners, listBytes, call.findOwners),
+		own(extension.Identify, fixedBytes, call.identify),
 	}
 }
 

@@ -51,7 +51,7 @@ func (m *Manager) newTLSServer(listener string, settings config.TLS) (_ *tlsServ
 	return s, nil
 }
 
-func (s *tlsServer) expires() time.Time { return s.current.Load().Certificates[0].Leaf.NotAfter }
+func (s *tlsServer) expires() time.Time { return s.leaf().NotAfter }
 
 // load needs s.loading, unless s is not shared yet.
 func (s *tlsServer) load() error {

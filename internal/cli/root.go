@@ -59,6 +59,7 @@ func newRoot() *cobra.Command {
 			newTopicCommand(),
 			newClusterCommand(),
 			newRetentionCommand(),
+			newDoctorCommand(),
 		),
 		section("Copy and move data", newBackupCommand(), newRestoreCommand(), newMirrorCommand(), newAdoptCommand()),
 		section("Look into a data directory", newVerifyCommand(), newDumpCommand(), newRepairCommand()),

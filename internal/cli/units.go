@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/cordwood/cordwood/internal/phrase"
 )
 
 const day = 24 * time.Hour
@@ -140,21 +142,6 @@ func exactDuration(duration time.Duration) string {
 }
 
 // describeBytes rounds a size for people.
-func describeBytes(bytes int64) string {
-	if bytes < 1<<10 {
-		return plural(bytes, "byte")
-	}
-	const prefixes = "KMGTPE"
-	size, prefix := float64(bytes)/(1<<10), 0
-	for ; size >= 1<<10; size /= 1 << 10 {
-		prefix++
-	}
-	return fmt.Sprintf("%.1f %ciB", size, prefixes[prefix])
-}
+func describeBytes(bytes int64) string { return phrase.Bytes(bytes) }
 
-func plural[T int | int64](count T, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
-}
+func plural[T int | int64](count T, noun string) string { return phrase.Count(count, noun) }

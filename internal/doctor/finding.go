@@ -15,6 +15,37 @@ const (
 // Kind names a rule. Scripts and alerts may rely on it.
 type Kind string
 
+// docs/doctor.md has a row for each.
+const (
+	QuorumLeaderless        Kind = "quorum-leaderless"
+	VoterAway               Kind = "voter-away"
+	BrokerFenced            Kind = "broker-fenced"
+	BrokerSilent            Kind = "broker-silent"
+	AddressUnreachable      Kind = "address-unreachable"
+	AddressMisdirected      Kind = "address-misdirected"
+	CertificateExpiring     Kind = "certificate-expiring"
+	DiskOffline             Kind = "disk-offline"
+	DiskFull                Kind = "disk-full"
+	DiskFilling             Kind = "disk-filling"
+	PartitionOffline        Kind = "partition-offline"
+	UnderMinISR             Kind = "under-min-isr"
+	UnderReplicated         Kind = "under-replicated"
+	PartitionDamaged        Kind = "partition-damaged"
+	PartitionLostRecords    Kind = "partition-lost-records"
+	TransactionHanging      Kind = "transaction-hanging"
+	TransactionLong         Kind = "transaction-long"
+	GroupRebalancing        Kind = "group-rebalancing"
+	GroupLostRecords        Kind = "group-lost-records"
+	GroupLosingRecords      Kind = "group-losing-records"
+	RetentionHeld           Kind = "retention-held"
+	RetentionDetached       Kind = "retention-detached"
+	RetentionUnrolled       Kind = "retention-unrolled"
+	CompactionFailing       Kind = "compaction-failing"
+	CompactionOff           Kind = "compaction-off"
+	CompactionPaused        Kind = "compaction-paused"
+	CompactionAwaitsReplica Kind = "compaction-awaits-replica"
+)
+
 // SubjectType says what a Subject's name is of.
 type SubjectType string
 
@@ -41,7 +72,7 @@ type Finding struct {
 	// Summary is one line that names the subject.
 	Summary string   `json:"summary"`
 	Details []string `json:"details,omitempty"`
-	// Fixes are alternatives, the best first.
+	// Fixes have the best first.
 	Fixes []Fix `json:"fixes,omitempty"`
 }
 
@@ -57,9 +88,25 @@ type Fix struct {
 // Check names a family of rules.
 type Check string
 
+// Only a client can check Addresses.
+const (
+	Brokers      Check = "brokers"
+	Addresses    Check = "addresses"
+	Certificates Check = "certificates"
+	Disks        Check = "disks"
+	Replicas     Check = "replicas"
+	Damage       Check = "damage"
+	Transactions Check = "transactions"
+	Rebalances   Check = "rebalances"
+	Unread       Check = "unread"
+	Retention    Check = "retention"
+	Compaction   Check = "compaction"
+)
+
 // Skip is a check that could not be made, or only in part.
 type Skip struct {
-	Check  Check  `json:"check"`
+	// Check is empty if all are affected.
+	Check  Check  `json:"check,omitempty"`
 	Reason string `json:"reason"`
 }
 

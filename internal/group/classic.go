@@ -3,6 +3,7 @@ package group
 import (
 	"bytes"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -46,6 +47,9 @@ type classicGroup struct {
 	gatherUntilMs int64
 	// grew says that a member has come since the initial delay was last set.
 	grew bool
+	// reshuffled says that members have come or gone since one last set off a rebalance by joining again. Cooperative
+	// assignors do that once after each such change.
+	reshuffled bool
 
 	sizeBytes, assignmentBytes int
 	// stored says that the log has a record of the group.
@@ -57,6 +61,8 @@ type classicMember struct {
 	instanceID *string
 	classicOffer
 	assignment []byte
+	// joined is zero for a member that was loaded.
+	joined time.Time
 
 	// join and sync are the requests that wait for other members.
 	join *coordinator.Reply[Joined]

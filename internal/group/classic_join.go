@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/doctor"
 )
 
 const (
@@ -156,7 +157,7 @@ func (v visit) dropPending(memberID string) {
 }
 
 func (v visit) addMember(j joiner, id string) error {
-	c, m := v.classic, &classicMember{id: id, instanceID: j.InstanceID, classicOffer: j.offer, isNew: true}
+	c, m := v.classic, &classicMember{id: id, instanceID: j.InstanceID, classicOffer: j.offer, isNew: true, joined: v.step.Now}
 	if err := v.admitMember(m.sizeBytes(v.id)); err != nil {
 		v.completeJoinIfReady() // The rebalance may have been waiting for this member's id.
 		return err
@@ -165,7 +166,7 @@ func (v visit) addMember(j joiner, id string) error {
 		c.protocolType, c.leader = j.ProtocolType, id
 	}
 	c.add(v.id, m)
-	c.grew = true
+	c.grew, c.reshuffled = true, true
 	v.setTimer(sessionTimer, id, newMemberTimeout)
 	v.waitForRebalance(m, j, "a member joined")
 	return nil
@@ -198,7 +199,7 @@ func (v visit) rejoin(j joiner) error {
 // unless the group's protocol would change.
 func (v visit) replaceStatic(j joiner, old *classicMember, id string) error {
 	c := v.classic
-	m := &classicMember{id: id, instanceID: old.instanceID, classicOffer: j.offer, assignment: old.assignment}
+	m := &classicMember{id: id, instanceID: old.instanceID, classicOffer: j.offer, assignment: old.assignment, joined: v.step.Now}
 	if err := v.admitMember(m.sizeBytes(v.id) - old.sizeBytes(v.id)); err != nil {
 		return err
 	}
@@ -230,9 +231,15 @@ func (v visit) waitForRebalance(m *classicMember, j joiner, reason string) {
 	v.classic.joining++
 	if v.classic.state == statePreparing {
 		v.completeJoinIfReady()
-	} else {
-		v.rebalance(reason, "member", shortened(m.id), "client_reason", shortened(valueOf(j.Reason)))
+		return
 	}
+	if !m.isNew {
+		if !v.classic.reshuffled {
+			v.blame(m.culprit(), doctor.Rebalance{Cause: doctor.Rejoined, Reason: valueOf(j.Reason)})
+		}
+		v.classic.reshuffled = false
+	}
+	v.rebalance(reason, "member", shortened(m.id), "client_reason", shortened(valueOf(j.Reason)))
 }
 
 // answerJoin does nothing unless the member is waiting.

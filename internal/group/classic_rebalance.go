@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/doctor"
 )
 
 func (v visit) enter(next state) {
@@ -20,6 +22,7 @@ func (v visit) dismiss(m *classicMember, err error) {
 	v.answerSync(m, Synced{Err: err})
 	v.stopTimer(sessionTimer, m.id)
 	v.classic.remove(v.id, m)
+	v.classic.reshuffled = true
 }
 
 // membersLeft follows the removal of members or of pending ids.
@@ -72,6 +75,7 @@ func (v visit) completeJoin() {
 	for _, m := range sortedValues(c.members) {
 		if m.join == nil && m.instanceID == nil {
 			v.report("member removed", "member", shortened(m.id), "reason", "it did not join the rebalance in time")
+			v.blame(m.culprit(), stalling(m.rebalanceTimeoutMs))
 			v.dismiss(m, kerr.UnknownMemberID)
 		} else if leader := c.members[c.leader]; m.join != nil && (leader == nil || leader.join == nil) {
 			c.leader = m.id
@@ -118,6 +122,7 @@ func (v visit) classicTimedOut(due timer) {
 		v.completeJoinIfReady()
 	case m.isNew || m.join == nil && m.sync == nil: // One that waits cannot send heartbeats, and is renewed by its answer.
 		v.report("member removed", "member", shortened(m.id), "reason", "its session timed out")
+		v.blame(m.culprit(), doctor.Rebalance{Cause: doctor.TimedOut, TimeoutMs: int64(m.sessionTimeoutMs)})
 		v.dismiss(m, kerr.UnknownMemberID)
 		v.membersLeft("a member's session timed out")
 	}
@@ -128,6 +133,7 @@ func (v visit) dismissUnsynced() {
 	for _, m := range sortedValues(v.classic.members) {
 		if m.unsynced {
 			v.report("member removed", "member", shortened(m.id), "reason", "it did not send SyncGroup in time")
+			v.blame(m.culprit(), stalling(m.rebalanceTimeoutMs))
 			v.dismiss(m, kerr.UnknownMemberID)
 		}
 	}

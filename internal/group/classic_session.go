@@ -125,6 +125,7 @@ func (v visit) leaveClassic(leaver kmsg.LeaveGroupRequestMember) error {
 	m, err := c.member(leaver.MemberID, leaver.InstanceID)
 	if err == nil {
 		v.report("member left", "member", shortened(m.id), "client_reason", shortened(valueOf(leaver.Reason)))
+		v.blame(m.culprit(), departure(leaver.Reason, m.rebalanceTimeoutMs))
 		v.dismiss(m, kerr.UnknownMemberID)
 	}
 	return err

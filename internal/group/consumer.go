@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/assign"
+	"github.com/cordwood/cordwood/internal/doctor"
 )
 
 // firstEpoch is that of a new consumer group, so that no member's epoch is ever the one that means joining.
@@ -50,6 +51,8 @@ type consumerMember struct {
 	loaded recordTypes
 	// awaited says that a classic member has been told to join again, and that its time to do so is running.
 	awaited bool
+	// joined is zero for a member that was loaded.
+	joined time.Time
 }
 
 // profile is what a member has stated about itself.
@@ -289,9 +292,14 @@ func (v visit) expel(reason string, members ...*consumerMember) {
 }
 
 func (v visit) consumerTimedOut(due timer) {
-	reason := "its session timed out"
-	if due.kind != sessionTimer {
-		reason = "it did not keep up with a rebalance"
+	m := v.consumer.members[due.memberID]
+	reason, cause := "its session timed out", doctor.Rebalance{Cause: doctor.TimedOut, TimeoutMs: int64(m.sessionTimeoutMs)}
+	switch {
+	case due.kind != sessionTimer:
+		reason, cause = "it did not keep up with a rebalance", stalling(m.rebalanceTimeoutMs)
+	case !m.isClassic():
+		cause.TimeoutMs, cause.GroupsTimeout = v.groupSettings(v.id).SessionTimeout.Milliseconds(), true
 	}
-	v.expel(reason, v.consumer.members[due.memberID])
+	v.blame(m.culprit(), cause)
+	v.expel(reason, m)
 }

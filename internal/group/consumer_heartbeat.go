@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/doctor"
 	"github.com/cordwood/cordwood/internal/uuid"
 )
 
@@ -182,15 +183,19 @@ func (v visit) enrol(m *consumerMember, id string, stated profile) (*consumerMem
 	assignor, resubscribed := v.assignorName(), !m.sameSubscription(&stated)
 	switch {
 	case !known:
-		m.profile = stated
+		m.profile, m.joined = stated, v.step.Now
 		v.addConsumer(m)
 		v.report("member joined", "member", shortened(id))
 	case m.id != id:
 		v.report("static member replaced", "member", shortened(m.id), "by", shortened(id))
 		v.removeConsumer(m)
 		m.id, m.profile, m.epoch, m.previousEpoch, m.awaited = id, stated, joinEpoch, joinEpoch, false
+		m.joined = v.step.Now
 		v.addConsumer(m)
 	default:
+		if resubscribed {
+			v.blame(m.culprit(), doctor.Rebalance{Cause: doctor.Rejoined})
+		}
 		c.tally(v.id, m, -1)
 		m.profile = stated
 		c.tally(v.id, m, 1)
@@ -209,6 +214,7 @@ func (v visit) leaveConsumer(r *kmsg.ConsumerGroupHeartbeatRequest) error {
 		return err
 	}
 	if r.MemberEpoch == leaveEpoch {
+		v.blame(m.culprit(), doctor.Rebalance{Cause: doctor.Left})
 		v.expel("it left", m)
 		return nil
 	}

@@ -76,6 +76,7 @@ func (s *shard) settle(g *group) {
 		return
 	case sizeBytes == 0:
 		delete(s.groups, g.id)
+		delete(s.histories, g.id)
 		groups = -1
 	case g.countedBytes == 0:
 		s.groups[g.id] = g

@@ -138,6 +138,7 @@ func (v visit) leaveMixed(leavers []kmsg.LeaveGroupRequestMember) []error {
 		m, err := c.member(leaver.MemberID, leaver.InstanceID)
 		if outcomes[i] = err; err == nil {
 			leaving[m.id] = m
+			v.blame(m.culprit(), departure(leaver.Reason, m.rebalanceTimeoutMs))
 		}
 	}
 	if len(leaving) > 0 {

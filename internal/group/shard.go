@@ -11,6 +11,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/coordinator"
+	"github.com/cordwood/cordwood/internal/doctor"
 	"github.com/cordwood/cordwood/internal/metadata"
 )
 
@@ -38,6 +39,7 @@ type shard struct {
 	// offsetsApplied numbers the offsets in the order of the log.
 	offsetsApplied int64
 	timers         coordinator.Timers[timer]
+	histories      map[string][]doctor.Rebalance
 }
 
 func newShard(shared *environment, partition int32) *shard {
@@ -46,6 +48,7 @@ func newShard(shared *environment, partition int32) *shard {
 		environment:  shared,
 		share:        shared.usage.startAgain(partition),
 		groups:       map[string]*group{},
+		histories:    map[string][]doctor.Rebalance{},
 		transactions: map[int64]map[groupPartition]struct{}{},
 	}
 }

@@ -25,10 +25,10 @@ func (s *State) Adopt(right *State, ids []int64) {
 		e := *right.producers[id]
 		if old := s.producers[id]; old != nil {
 			e.markerEnd = max(e.markerEnd, old.markerEnd)
-			s.transactions.open = slices.DeleteFunc(s.transactions.open, func(first int64) bool { return first == old.txnFirstOffset })
+			s.transactions.open = slices.DeleteFunc(s.transactions.open, func(t openTxn) bool { return t.firstOffset == old.txnFirstOffset })
 		}
 		if s.producers[id] = &e; e.txnFirstOffset != absent {
-			s.transactions.begin(e.txnFirstOffset)
+			s.transactions.begin(e.txnFirstOffset, id)
 		}
 	}
 }

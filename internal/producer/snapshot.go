@@ -86,9 +86,9 @@ func DecodeSnapshot(data []byte) (*State, error) {
 			e.remember(w)
 		}
 	}
-	for _, e := range s.producers {
+	for id, e := range s.producers {
 		if e.txnFirstOffset != absent {
-			s.transactions.begin(e.txnFirstOffset)
+			s.transactions.begin(e.txnFirstOffset, id)
 		}
 	}
 	return s, nil

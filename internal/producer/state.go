@@ -102,7 +102,7 @@ func (s *State) applyData(b batch.Batch) {
 	})
 	if b.IsTransactional() && e.txnFirstOffset == absent {
 		e.txnFirstOffset = b.BaseOffset()
-		s.transactions.begin(b.BaseOffset())
+		s.transactions.begin(b.BaseOffset(), b.ProducerID())
 	}
 }
 
@@ -159,14 +159,30 @@ type Info struct {
 func (s *State) Producers() []Info {
 	infos := make([]Info, 0, len(s.producers))
 	for id, e := range s.producers {
-		last := e.last()
-		infos = append(infos, Info{
-			ID: id, Epoch: e.epoch, LastSequence: last.lastSequence, LastOffset: last.lastOffset,
-			LastTimestamp: e.lastTimestamp, CoordinatorEpoch: e.coordinatorEpoch, TxnFirstOffset: e.txnFirstOffset,
-		})
+		infos = append(infos, e.info(id))
 	}
 	slices.SortFunc(infos, func(a, b Info) int { return cmp.Compare(a.ID, b.ID) })
 	return infos
+}
+
+// OldestTransaction describes the producer whose open transaction began first.
+func (s *State) OldestTransaction() (_ Info, open bool) {
+	if len(s.transactions.open) == 0 {
+		return Info{}, false
+	}
+	id := s.transactions.open[0].producerID
+	if e := s.producers[id]; e != nil {
+		return e.info(id), true
+	}
+	return Info{}, false
+}
+
+func (e *entry) info(id int64) Info {
+	last := e.last()
+	return Info{
+		ID: id, Epoch: e.epoch, LastSequence: last.lastSequence, LastOffset: last.lastOffset,
+		LastTimestamp: e.lastTimestamp, CoordinatorEpoch: e.coordinatorEpoch, TxnFirstOffset: e.txnFirstOffset,
+	}
 }
 
 func (e *entry) remember(w written) {

@@ -11,19 +11,24 @@ import (
 
 const (
 	// everyGroup in retention.hold.groups stands for all that have offsets on the topic.
-	everyGroup  = "*"
-	groupPrefix = "group "
+	everyGroup = "*"
+
+	// The names of holders.
+	groupPrefix   = "group "
+	leasePrefix   = "lease "
+	replicaPrefix = "the replica on broker "
+	backupHolder  = "the backup"
 )
 
 // holds returns a partition's holds, in a fixed order. For a detach every group counts as one, and no
 // replica, since those copy detached records too. cutting is held if a cut is to follow.
 func (m *Manager) holds(t target, groups positions, detach bool) []log.Hold {
 	config := t.log.Config()
-	names := strings.FieldsFunc(config.HoldGroups, func(r rune) bool { return r == ',' })
+	names := holdGroups(config)
 	holds := groupHolds(t, groups, names, detach || slices.Contains(names, everyGroup))
 	if config.HoldBackup {
 		state, _ := m.replicas.Image().Partition(t.topic.ID, t.index)
-		holds = append(holds, log.Hold{Holder: "the backup", Offset: state.BackedUpTo})
+		holds = append(holds, log.Hold{Holder: backupHolder, Offset: state.BackedUpTo})
 	}
 	if config.HoldReplicas && !detach {
 		holds = append(holds, replicaHolds(t)...)
@@ -34,17 +39,21 @@ func (m *Manager) holds(t target, groups positions, detach bool) []log.Hold {
 	for _, name := range slices.Sorted(maps.Keys(m.leases)) {
 		from := m.leases[name].from
 		if offset, found := from[t.id()]; found || from == nil {
-			holds = append(holds, log.Hold{Holder: "lease " + name, Offset: offset, Unknown: from == nil})
+			holds = append(holds, log.Hold{Holder: leasePrefix + name, Offset: offset, Unknown: from == nil})
 		}
 	}
 	return holds
+}
+
+func holdGroups(config log.Config) []string {
+	return strings.FieldsFunc(config.HoldGroups, func(r rune) bool { return r == ',' })
 }
 
 // replicaHolds leaves out the replicas that the high watermark waits for, and those that it is too late for.
 func replicaHolds(t target) (holds []log.Hold) {
 	for _, f := range t.led.Followers() {
 		if !f.InSync && !f.Eligible && f.Reached >= t.log.Offsets().Kept() {
-			holds = append(holds, log.Hold{Holder: fmt.Sprintf("the replica on broker %d", f.Node), Offset: f.Reached})
+			holds = append(holds, log.Hold{Holder: fmt.Sprint(replicaPrefix, f.Node), Offset: f.Reached})
 		}
 	}
 	return holds

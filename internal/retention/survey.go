@@ -39,8 +39,13 @@ type surveyed struct {
 func (m *Manager) positionsIn(ctx context.Context, targets []target) positions {
 	if m.replicas.Cluster() == nil {
 		return m.groups
-	} else if len(targets) == 0 {
-		return survey(nil)
+	}
+	return m.survey(ctx, targets)
+}
+
+func (m *Manager) survey(ctx context.Context, targets []target) survey {
+	if len(targets) == 0 {
+		return nil
 	}
 	image, s := m.replicas.Image(), survey{}
 	internal, _ := image.Topic(replica.OffsetsTopic)
