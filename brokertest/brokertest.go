@@ -97,6 +97,9 @@ func (b *Broker) prepare(options Options) (err error) {
 	if options.Settings["log.dirs"] != "" || options.Settings["log.dir"] != "" {
 		return errors.New("give the log directory in Options.DataDir, not in the settings")
 	}
+	if options.Settings["controller.quorum.voters"] != "" || options.Settings["controller.quorum.bootstrap.servers"] != "" {
+		return errors.New("it runs alone, so leave the quorum out of the settings; broker.Start can run the nodes of a cluster")
+	}
 	if options.DataDir == "" {
 		// TempDir would put the test's name in the path, and a comma in that would make it two directories.
 		if b.options.DataDir, err = os.MkdirTemp("", "brokertest"); err != nil {
@@ -109,6 +112,7 @@ func (b *Broker) prepare(options Options) (err error) {
 	}
 	b.options.Listen = b.port.addr
 	b.t.Cleanup(func() {
+		b.t.Helper()
 		b.Stop()
 		b.report("free the port", b.port.release())
 		if lines := b.log.String(); b.t.Failed() && lines != "" {

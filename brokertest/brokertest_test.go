@@ -279,6 +279,7 @@ func TestBadOptionsEndTheTestWithTheReason(t *testing.T) {
 	for want, options := range map[string]Options{
 		"it must be a whole number": {Settings: map[string]string{"num.partitions": "many"}},
 		"Options.DataDir":           {Settings: map[string]string{"log.dirs": "/elsewhere"}},
+		"it runs alone":             {Settings: map[string]string{"controller.quorum.voters": "1@127.0.0.1:9093"}},
 		`topic "no spaces"`:         {Topics: []Topic{{Name: "no spaces"}}},
 		`topic "twice"`:             {Topics: []Topic{{Name: "twice"}, {Name: "twice"}}},
 		"retention.msec":            {Topics: []Topic{{Name: "t", Settings: map[string]string{"retention.msec": "1"}}}},

@@ -18,11 +18,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"software.sslmate.com/src/go-pkcs12"
 
-	"github.com/cordwood/cordwood/broker"
+	"github.com/cordwood/cordwood/brokertest"
 	"github.com/cordwood/cordwood/internal/clientconfig"
 	"github.com/cordwood/cordwood/internal/e2e/authority"
 	"github.com/cordwood/cordwood/internal/jaas"
-	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
 // secret is part of every password here, and must be in no error.
@@ -72,17 +71,14 @@ func (s *site) pkcs12() string {
 }
 
 func (s *site) serve(protocol string, more ...string) string {
-	b, err := broker.Start(s.Context(), broker.Options{DataDir: "/data", FS: crashfs.New(1), Settings: properties(append(more,
+	return brokertest.Start(s, brokertest.Options{Settings: properties(append(more,
 		"listeners="+protocol+"://127.0.0.1:0", "connection.failed.authentication.delay.ms=0",
 		"ssl.keystore.location="+s.file(s.issuer.Issue("broker", time.Hour)), "ssl.truststore.location="+s.file(s.issuer.PEM()),
 		"sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,OAUTHBEARER", "sasl.scram.initial.users=SCRAM-SHA-256=[name=alice,password=hush]",
 		"listener.name."+strings.ToLower(protocol)+".plain.sasl.jaas.config="+jaas.PlainModule+` required user_alice="hush";`,
 		"sasl.oauthbearer.jwks.endpoint.url=file://"+s.file(s.issuer.KeySet()),
 		"sasl.oauthbearer.expected.issuer="+authority.Issuer, "sasl.oauthbearer.expected.audience="+authority.Audience,
-	)...)})
-	check(s, err)
-	s.Cleanup(func() { check(s, b.Close()) })
-	return b.Addr()
+	)...)}).Addr()
 }
 
 // tokenEndpoint returns the setting of its URL, and the JAAS option that trusts it.

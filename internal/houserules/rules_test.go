@@ -32,7 +32,7 @@ var layers = []string{
 }
 
 // harnesses serve tests, so they may import anything and the product may not import them.
-var harnesses = []string{"interop", "internal/e2e", "internal/fuzzing", "internal/houserules", "internal/simulation", "internal/testkit", "internal/vfs/crashfs"}
+var harnesses = []string{"interop", "internal/e2e", "internal/fuzzing", "internal/houserules", "internal/releases", "internal/simulation", "internal/testkit", "internal/vfs/crashfs"}
 
 func isHarness(dir string) bool {
 	return slices.ContainsFunc(harnesses, func(h string) bool { return dir == h || strings.HasPrefix(dir, h+"/") })

@@ -35,6 +35,11 @@ func TestMarkersKeepTheirNames(t *testing.T) {
 	if want := "cordwood-start-42 cordwood-suspect-0 cordwood-incarnation-3-10-12 cordwood-damaged-5-7-99"; strings.Join(got, " ") != want {
 		t.Fatalf("the names are %v", got)
 	}
+	lost := layout.Damaged{FirstOffset: 5, NextOffset: 7, Checksum: 99, Final: true}
+	others := []string{lost.Name(), layout.TornName(4), layout.RecoveringFile, layout.DoubtfulFile, layout.DoubtfulCacheFile, layout.RestoringFile}
+	if want := "cordwood-lost-5-7-99 cordwood-torn-4 cordwood-recovering cordwood-doubtful cordwood-doubtful-cache cordwood-restoring"; strings.Join(others, " ") != want {
+		t.Errorf("the names are %v", others)
+	}
 	start, _ := layout.ParseStartMarker(got[0])
 	parsedIncarnation, _ := layout.ParseIncarnation(got[2])
 	if parsedDamaged, _ := layout.ParseDamaged(got[3]); start != 42 || parsedIncarnation != incarnation || parsedDamaged != damaged {

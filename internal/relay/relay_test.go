@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
-	"github.com/cordwood/cordwood/broker"
+	"github.com/cordwood/cordwood/brokertest"
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/extension"
 )
@@ -50,11 +50,7 @@ func connect(t *testing.T, addrs []string, options ...kgo.Opt) *kgo.Client {
 }
 
 func startCordwood(t *testing.T) (addrs []string) {
-	target, err := broker.Start(t.Context(), broker.Options{
-		DataDir: t.TempDir(), Listen: "127.0.0.1:0", Settings: map[string]string{"offsets.topic.num.partitions": "1", "quota.window.num": "1"},
-	})
-	check(t, err)
-	t.Cleanup(func() { check(t, target.Close()) })
+	target := brokertest.Start(t, brokertest.Options{Settings: map[string]string{"quota.window.num": "1"}})
 	return []string{target.Addr()}
 }
 
