@@ -92,7 +92,7 @@ func TestMirrorFromKafkaAndReplayBack(t *testing.T) {
 	requireContains(t, run(1, "mirror", "--from", target.Addr, "-b", source.Addr), "is not a Cordwood")
 	requireContains(t, run(0, "mirror", "--from", source.Addr, "-b", target.Addr, "--once"),
 		"of 4 topics, and the positions of 1 group", "ledger does not get the setting follower.replication.throttled.replicas=*")
-	promote := []string{"mirror", "promote", "--all", "--from", source.Addr, "-b", target.Addr, "--quiet-for", "0s"}
+	promote := []string{"mirror", "promote", "--yes", "--all", "--from", source.Addr, "-b", target.Addr, "--quiet-for", "0s"}
 	requireContains(t, run(1, promote...), "ledger-0 has a transaction")
 	rig.Check(t, producer.EndTransaction(t.Context(), kgo.TryCommit))
 	var committed []*kgo.Record

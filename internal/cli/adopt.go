@@ -38,9 +38,15 @@ lists what would not carry back. Settings are read as by serve.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&options.configFile, "config", "", "read settings from Kafka's server.properties `FILE`")
-	flags.StringArrayVar(&options.settings, "set", nil, "give a broker setting as `KEY=VALUE`; may be repeated")
+	addBrokerSettingsFlag(cmd, &options.settings)
 	flags.StringSliceVar(&options.without, "without", nil, "go on without the `KINDS` that do not carry over: acls, users, quotas, settings, partitions")
 	flags.BoolVar(&options.dryRun, "dry-run", false, "report and change nothing; the broker may be running")
+	addJSONFlag(cmd)
+	var kinds []string
+	for _, kind := range adopt.Kinds {
+		kinds = append(kinds, string(kind))
+	}
+	completeFlag(cmd, "without", cobra.FixedCompletions(kinds, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -63,6 +69,9 @@ func (o adoptOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	report, err := adopt.Run(options)
+	if wantsJSON(cmd) && (err == nil || len(report.Losses) > 0) {
+		return cmp.Or(err, printJSON(cmd, newAdoptionReport(report)))
+	}
 	var text strings.Builder
 	for _, loss := range report.Losses {
 		fmt.Fprintf(&text, "without %s: %s\n", loss.Kind, oneLine(loss.Text))
@@ -87,4 +96,26 @@ func (o adoptOptions) summary(report adopt.Report) string {
 		return "Would adopt " + what + " Nothing was changed."
 	}
 	return "Adopted " + what + " Start it with broker serve and the same settings."
+}
+
+type adoptionReport struct {
+	ClusterID      string `json:"cluster_id"`
+	NodeID         int32  `json:"node_id"`
+	AdoptedAlready bool   `json:"adopted_already"`
+	Topics         int    `json:"topics"`
+	Partitions     int    `json:"partitions"`
+	ACLs           int    `json:"acls"`
+	Credentials    int    `json:"credentials"`
+	Quotas         int    `json:"quotas"`
+	// Without lists what does not carry over, by kind.
+	Without map[adopt.Kind][]string `json:"without"`
+	Notes   []string                `json:"notes"`
+}
+
+func newAdoptionReport(r adopt.Report) adoptionReport {
+	without := map[adopt.Kind][]string{}
+	for _, loss := range r.Losses {
+		without[loss.Kind] = append(without[loss.Kind], loss.Text)
+	}
+	return adoptionReport{r.ClusterID, r.NodeID, r.Adopted, r.Topics, r.Partitions, r.ACLs, r.Credentials, r.Quotas, without, orEmpty(r.Notes)}
 }

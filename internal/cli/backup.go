@@ -14,7 +14,7 @@ import (
 const (
 	minBackupInterval = 100 * time.Millisecond
 	// followKeepFor keeps a mistake on the broker from reaching every generation within minutes.
-	followKeepFor = "1d"
+	followKeepFor = day
 )
 
 type backupOptions struct {
@@ -24,7 +24,7 @@ type backupOptions struct {
 	interval time.Duration
 	rate     byteSize
 	keep     int
-	keepFor  string
+	keepFor  time.Duration
 }
 
 func newBackupCommand() *cobra.Command {
@@ -42,10 +42,11 @@ func newBackupCommand() *cobra.Command {
 	options.store.addFlags(cmd, "to", "the `STORE` to write to")
 	flags := cmd.Flags()
 	flags.BoolVarP(&options.follow, "follow", "f", false, "keep making generations until interrupted")
-	flags.DurationVar(&options.interval, "interval", time.Minute, "with --follow, the time from one generation to the next")
+	addDurationFlag(cmd, &options.interval, "interval", time.Minute, "with --follow, the time from one generation to the next")
 	flags.Var(&options.rate, "rate", "read at most this many bytes a second, as in 50MiB")
 	flags.IntVar(&options.keep, "keep", backup.MinKeep, "keep the newest `N` generations")
-	flags.StringVar(&options.keepFor, "keep-for", "", "also keep one generation an hour for this `DURATION`, as in 7d (default "+followKeepFor+" with --follow)")
+	addDurationFlag(cmd, &options.keepFor, "keep-for", 0, "also keep one generation an hour for this long, as in 7d (default "+exactDuration(followKeepFor)+" with --follow)")
+	addJSONFlag(cmd)
 	cmd.AddCommand(newBackupListCommand(), newBackupVerifyCommand(&options.clientOptions))
 	return cmd
 }
@@ -58,16 +59,10 @@ func (o *backupOptions) policy(cmd *cobra.Command) (keep backup.Keep, err error)
 		return keep, usagef("--interval needs --follow")
 	case o.interval < minBackupInterval:
 		return keep, usagef("--interval must be at least %v", minBackupInterval)
-	case o.keepFor == "" && o.follow:
+	case o.follow && !cmd.Flags().Changed("keep-for"):
 		o.keepFor = followKeepFor
 	}
-	if keep.Last = o.keep; o.keepFor == "" {
-		return keep, nil
-	}
-	if keep.For, err = parseDuration(o.keepFor); err != nil {
-		return keep, usagef("--keep-for: %w", err)
-	}
-	return keep, nil
+	return backup.Keep{Last: o.keep, For: o.keepFor}, nil
 }
 
 func (o *backupOptions) run(cmd *cobra.Command) (err error) {
@@ -111,11 +106,21 @@ func (o *backupOptions) run(cmd *cobra.Command) (err error) {
 	return nil
 }
 
+type backupReport struct {
+	backup.Generation
+	CopiedBytes        int64 `json:"copied_bytes"`
+	FreedBytes         int64 `json:"freed_bytes"`
+	ExpiredGenerations int   `json:"expired_generations"`
+}
+
 func backUp(ctx context.Context, cmd *cobra.Command, writer *backup.Writer, bar *progressBar) error {
 	began := time.Now()
 	result, err := writer.Backup(ctx)
 	if bar.clear(); err != nil {
 		return err
+	}
+	if wantsJSON(cmd) { // With --follow there are many, so each has one line.
+		return writeJSON(cmd.OutOrStdout(), backupReport{result.Generation, result.CopiedBytes, result.FreedBytes, result.Expired}, "")
 	}
 	freed := ""
 	if result.Expired > 0 || result.FreedBytes > 0 {

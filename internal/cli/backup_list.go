@@ -10,7 +10,6 @@ import (
 
 func newBackupListCommand() *cobra.Command {
 	var options storeOptions
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "list --from STORE",
 		Short:   "List the generations in a store",
@@ -26,14 +25,12 @@ func newBackupListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(cmd, listing)
-			}
-			return printGenerations(cmd, listing)
+			listing.Generations = orEmpty(listing.Generations)
+			return printReport(cmd, listing, func() error { return printGenerations(cmd, listing) })
 		},
 	}
 	options.addFlags(cmd, "from", "the `STORE` to read")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	addJSONFlag(cmd)
 	return cmd
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -42,7 +43,15 @@ func newBackupVerifyCommand(client *clientOptions) *cobra.Command {
 	}
 	options.addFlags(cmd, "from", "the `STORE` to read")
 	cmd.Flags().Int64Var(&generation, "generation", 0, "check only generation `N`")
+	addJSONFlag(cmd)
 	return cmd
+}
+
+type storeVerification struct {
+	Whole        []int64  `json:"whole_generations"`
+	Broken       []int64  `json:"broken_generations"`
+	CheckedBytes int64    `json:"checked_bytes"`
+	Problems     []string `json:"problems"`
 }
 
 func verifyStore(ctx context.Context, cmd *cobra.Command, store backup.Store, generation int64) (backup.Verification, error) {
@@ -51,12 +60,10 @@ func verifyStore(ctx context.Context, cmd *cobra.Command, store backup.Store, ge
 	if bar.clear(); err != nil {
 		return v, err
 	}
-	for _, problem := range v.Problems {
-		if err := printf(cmd, "problem: %s\n", oneLine(problem)); err != nil {
-			return v, err
-		}
-	}
-	err = printf(cmd, "Checked %s and %s: %s.\n", plural(len(v.Whole)+len(v.Broken), "generation"), describeSpeed(v.Bytes, began), plural(len(v.Problems), "problem"))
+	err = printReport(cmd, storeVerification{orEmpty(v.Whole), orEmpty(v.Broken), v.Bytes, orEmpty(v.Problems)}, func() error {
+		return cmp.Or(printEach(cmd, v.Problems, func(problem string) string { return "problem: " + problem }),
+			printLine(cmd, "Checked %s and %s: %s.", plural(len(v.Whole)+len(v.Broken), "generation"), describeSpeed(v.Bytes, began), plural(len(v.Problems), "problem")))
+	})
 	if err != nil || len(v.Problems) == 0 {
 		return v, err
 	}

@@ -23,27 +23,22 @@ const (
 	maxBenchRate        = 100_000_000
 )
 
-var (
-	benchAcks   = map[string]kgo.Acks{"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "1": kgo.LeaderAck(), "0": kgo.NoAck()}
-	benchCodecs = map[string]kgo.CompressionCodec{
-		"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
-		"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
-	}
-)
+var benchAcks = map[string]kgo.Acks{"all": kgo.AllISRAcks(), "-1": kgo.AllISRAcks(), "1": kgo.LeaderAck(), "0": kgo.NoAck()}
 
 type benchOptions struct {
 	client            clientOptions
 	topic             string
 	partitions        int32
 	settings          []string
-	recordBytes, rate int
+	recordBytes       byteSize
+	rate              int
 	acks, compression string
 	duration, linger  time.Duration
-	produceOnly, json bool
+	produceOnly       bool
 }
 
 func newBenchCommand() *cobra.Command {
-	var options benchOptions
+	options := benchOptions{recordBytes: 1 << 10, acks: "all", compression: "none"}
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure the throughput and latency of any Kafka-compatible broker",
@@ -62,23 +57,22 @@ each counts from when its record was due, so a stall shows in every record that 
 	flags := cmd.Flags()
 	flags.StringVar(&options.topic, "topic", "", "add the records to this existing `TOPIC`, where they stay")
 	flags.Int32Var(&options.partitions, "partitions", 6, "give the new topic `N` partitions")
-	flags.StringArrayVar(&options.settings, "set", nil, "give the new topic a setting as `KEY=VALUE`; may be repeated")
-	flags.IntVar(&options.recordBytes, "record-size", 1024, "the `BYTES` in each value")
+	completeFlag(cmd, "topic", options.client.completeTopics())
+	addTopicSettingsFlag(cmd, &options.settings, "give the new topic the setting")
+	flags.Var(&options.recordBytes, "record-size", "the size of each value")
 	flags.IntVar(&options.rate, "rate", 0, "write `N` records a second (default: as many as possible)")
-	flags.StringVar(&options.acks, "acks", "all", "wait for `all|1|0` replicas; with all, the producer is idempotent")
-	flags.StringVar(&options.compression, "compression", "none", "use `none|gzip|snappy|lz4|zstd`; values compress to about half")
-	flags.DurationVar(&options.duration, "duration", 10*time.Second, "how long to write for")
-	flags.DurationVar(&options.linger, "linger", 0, "how long a batch waits for more records")
+	addChoiceFlag(cmd, &options.acks, "acks", "how many replicas to wait for; with all or -1, the producer is idempotent", "all", "-1", "1", "0")
+	addCompressionFlag(cmd, &options.compression, "how to compress batches; values compress to about half")
+	addDurationFlag(cmd, &options.duration, "duration", 10*time.Second, "how long to write for")
+	addDurationFlag(cmd, &options.linger, "linger", 0, "how long a batch waits for more records")
 	flags.BoolVar(&options.produceOnly, "produce-only", false, "do not read the records back")
-	flags.BoolVar(&options.json, "json", false, "print the results as one JSON object")
+	addJSONFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("topic", "partitions")
 	cmd.MarkFlagsMutuallyExclusive("topic", "set")
 	return cmd
 }
 
 func (o benchOptions) check(cmd *cobra.Command) error {
-	_, knownAcks := benchAcks[o.acks]
-	_, knownCodec := benchCodecs[o.compression]
 	switch {
 	case cmd.Flags().Changed("topic") && o.topic == "":
 		return usagef("--topic must not be empty")
@@ -88,13 +82,9 @@ func (o benchOptions) check(cmd *cobra.Command) error {
 		return usagef("--record-size must be from %d to %d", minBenchRecordBytes, maxBenchRecordBytes)
 	case o.rate < 0 || o.rate > maxBenchRate:
 		return usagef("--rate must be from 0 to %d", maxBenchRate)
-	case !knownAcks:
-		return usagef("--acks takes all, 1 or 0, not %q", o.acks)
-	case !knownCodec:
-		return usagef("--compression takes none, gzip, snappy, lz4 or zstd, not %q", o.compression)
 	case o.duration <= 0:
 		return usagef("--duration must be positive")
-	case o.linger < 0 || o.linger > time.Second/2:
+	case o.linger > time.Second/2:
 		return usagef("--linger must be from 0 to 500ms")
 	}
 	return nil
@@ -117,7 +107,7 @@ func (o benchOptions) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := report.print(cmd.OutOrStdout(), o.json); err != nil || ctx.Err() == nil {
+	if err := printReport(cmd, report, func() error { return report.print(cmd) }); err != nil || ctx.Err() == nil {
 		return err
 	}
 	return errors.New("interrupted before the end")
@@ -129,13 +119,9 @@ func (o benchOptions) createTopic(cmd *cobra.Command) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	configs := map[string]*string{}
-	for key, value := range settings {
-		configs[key] = &value
-	}
 	name := "cordwood-bench-" + strings.ToLower(rand.Text()[:12])
 	return name, o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-		created, err := admin.CreateTopic(ctx, o.partitions, brokerDefault, configs, name)
+		created, err := admin.CreateTopic(ctx, o.partitions, brokerDefault, topicConfigs(settings), name)
 		return refusal(fmt.Sprintf("create topic %q", name), err, created.ErrMessage)
 	})
 }

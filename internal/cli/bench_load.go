@@ -63,11 +63,11 @@ func (o benchOptions) measure(interrupted context.Context, cmd *cobra.Command) (
 	// At a fixed rate the last record has its share of time too, even if it needs less.
 	scheduled := o.dueAt(load.produced.latencies.TotalCount())
 	report := benchReport{
-		Topic: o.topic, Partitions: len(ends), RecordBytes: o.recordBytes, Acks: o.acks, Compression: o.compression, Rate: o.rate,
-		Produce: load.produced.summarize(o.recordBytes, scheduled),
+		Topic: o.topic, Partitions: len(ends), RecordBytes: int(o.recordBytes), Acks: o.acks, Compression: o.compression, Rate: o.rate,
+		Produce: load.produced.summarize(int(o.recordBytes), scheduled),
 	}
 	if !o.produceOnly {
-		report.Consume = load.consumed.summarize(o.recordBytes, scheduled)
+		report.Consume = load.consumed.summarize(int(o.recordBytes), scheduled)
 	}
 	return report, nil
 }
@@ -76,7 +76,7 @@ func (o benchOptions) connectProducer(ctx context.Context) (*kgo.Client, error) 
 	options := []kgo.Opt{
 		kgo.DefaultProduceTopic(o.topic),
 		kgo.RequiredAcks(benchAcks[o.acks]),
-		kgo.ProducerBatchCompression(benchCodecs[o.compression]),
+		kgo.ProducerBatchCompression(codecs[o.compression]),
 		kgo.ProducerLinger(o.linger),
 		kgo.ProducerBatchMaxBytes(1 << 20),
 		kgo.MaxBufferedBytes(benchBufferedBytes),
@@ -94,7 +94,7 @@ func (o benchOptions) connectProducer(ctx context.Context) (*kgo.Client, error) 
 // drive returns once every record has been acknowledged and, if there is a fetcher, read.
 func (l *benchLoad) drive(ctx, interrupted context.Context, producer, fetcher *kgo.Client) error {
 	// Sixteen letters carry four bits each.
-	text := make([]byte, benchTextBytes+l.recordBytes)
+	text := make([]byte, benchTextBytes+int(l.recordBytes))
 	for i := range text {
 		text[i] = 'a' + rand.N[byte](16)
 	}
@@ -124,7 +124,7 @@ func (l *benchLoad) drive(ctx, interrupted context.Context, producer, fetcher *k
 
 // warmUp passes one record that does not count, so that the first that does waits for no connection or producer id.
 func (l *benchLoad) warmUp(ctx context.Context, producer, fetcher *kgo.Client, text []byte) error {
-	if err := producer.ProduceSync(ctx, &kgo.Record{Value: text[:l.recordBytes]}).FirstErr(); err != nil || fetcher == nil {
+	if err := producer.ProduceSync(ctx, &kgo.Record{Value: text[:int(l.recordBytes)]}).FirstErr(); err != nil || fetcher == nil {
 		return l.writeError(err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, l.client.timeout)
@@ -158,8 +158,8 @@ func (l *benchLoad) produce(ctx, interrupted context.Context, producer *kgo.Clie
 			l.fail(fmt.Errorf("the records fell more than --timeout behind --rate %d, at about %.0f a second", l.rate, float64(sent)/now.Seconds()))
 		}
 		time.Sleep(due - now)
-		value := make([]byte, l.recordBytes)
-		copy(value, text[sent*int64(l.recordBytes)%benchTextBytes:])
+		value := make([]byte, int(l.recordBytes))
+		copy(value, text[sent*int64(int(l.recordBytes))%benchTextBytes:])
 		binary.BigEndian.PutUint64(value, l.id)
 		binary.BigEndian.PutUint64(value[8:], uint64(due))
 		producer.Produce(ctx, &kgo.Record{Value: value}, acknowledge)
@@ -193,7 +193,7 @@ func (l *benchLoad) poll(ctx context.Context, fetcher *kgo.Client) error {
 	fetches := fetcher.PollFetches(ctx)
 	now := time.Since(l.began)
 	for record := range fetches.RecordsAll() {
-		if len(record.Value) == l.recordBytes && binary.BigEndian.Uint64(record.Value) == l.id {
+		if len(record.Value) == int(l.recordBytes) && binary.BigEndian.Uint64(record.Value) == l.id {
 			l.consumed.add(stampedDue(record.Value), now)
 		}
 	}

@@ -1,15 +1,12 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
-	"io"
 	"math"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
+	"github.com/spf13/cobra"
 )
 
 // maxBenchLatency is what any longer latency counts as.
@@ -67,28 +64,24 @@ type benchReport struct {
 	Consume     *benchFigures `json:"consume,omitempty"`
 }
 
-func (r benchReport) print(output io.Writer, asJSON bool) error {
-	if asJSON {
-		return json.NewEncoder(output).Encode(r)
-	}
+func (r benchReport) print(cmd *cobra.Command) error {
 	pace := "at full speed"
 	if r.Rate > 0 {
 		pace = fmt.Sprintf("at %d a second", r.Rate)
 	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s of %d bytes %s, to %s, with acks=%s and compression=%s\n",
-		plural(r.Produce.Records, "record"), r.RecordBytes, pace, plural(r.Partitions, "partition"), r.Acks, r.Compression)
-	text.WriteString("\tRECORDS/S\tMIB/S\tP50 MS\tP90 MS\tP99 MS\tP99.9 MS\tMAX MS\n")
-	line := func(name string, f *benchFigures) {
-		if f != nil {
-			fmt.Fprintf(&text, "%s\t%.0f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\n", name, f.RecordsPerSecond, f.MiBPerSecond, f.P50, f.P90, f.P99, f.P999, f.Max)
+	rows := [][]string{{"", "RECORDS/S", "MIB/S", "P50 MS", "P90 MS", "P99 MS", "P99.9 MS", "MAX MS"}}
+	add := func(name string, f *benchFigures) {
+		if f == nil {
+			return
 		}
+		row := []string{name, fmt.Sprintf("%.0f", f.RecordsPerSecond)}
+		for _, figure := range []float64{f.MiBPerSecond, f.P50, f.P90, f.P99, f.P999, f.Max} {
+			row = append(row, fmt.Sprintf("%.2f", figure))
+		}
+		rows = append(rows, row)
 	}
-	line("produce", r.Produce)
-	line("consume", r.Consume)
-	table := tabwriter.NewWriter(output, 0, 0, 2, ' ', 0)
-	if _, err := io.WriteString(table, text.String()); err != nil {
-		return err
-	}
-	return table.Flush()
+	add("produce", r.Produce)
+	add("consume", r.Consume)
+	return printf(cmd, "%s of %d bytes %s, to %s, with acks=%s and compression=%s\n%s",
+		plural(r.Produce.Records, "record"), r.RecordBytes, pace, plural(r.Partitions, "partition"), r.Acks, r.Compression, formatTable(rows))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // completionTimeout is the longest that a key press waits for a broker.
@@ -48,6 +49,13 @@ Names come from the broker that the line so far points to, if it answers within 
 
 // completeFrom offers the names that list finds on the broker, apart from those among the arguments.
 func (o *clientOptions) completeFrom(list func(context.Context, *kadm.Client) ([]string, error)) cobra.CompletionFunc {
+	return o.completeWith(func(ctx context.Context, client *kgo.Client) ([]string, error) {
+		return list(ctx, kadm.NewClient(client))
+	})
+}
+
+// completeWith is completeFrom with a plain client.
+func (o *clientOptions) completeWith(list func(context.Context, *kgo.Client) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
@@ -57,7 +65,7 @@ func (o *clientOptions) completeFrom(list func(context.Context, *kadm.Client) ([
 			defer close(found)
 			if client, err := o.connect(ctx); err == nil {
 				defer client.Close()
-				names, _ := list(ctx, kadm.NewClient(client)) // There is nowhere to show an error.
+				names, _ := list(ctx, client) // There is nowhere to show an error.
 				found <- names
 			}
 		}()
@@ -146,7 +154,9 @@ func (c choice) Set(text string) error {
 	return nil
 }
 
-// listChoices takes at least two words.
 func listChoices(words []string) string {
+	if len(words) == 1 {
+		return words[0]
+	}
 	return strings.Join(words[:len(words)-1], ", ") + " or " + words[len(words)-1]
 }

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kadm"
 )
 
 // maxAnswerBytes bounds what is read as the answer to a question.
@@ -43,4 +45,20 @@ func confirm(cmd *cobra.Command, format string, args ...any) error {
 		return errors.New("not confirmed, so nothing was changed")
 	}
 	return nil
+}
+
+// confirmAfter asks the broker what would be lost, unless --yes was given, and confirms that unless it is "".
+func (o *clientOptions) confirmAfter(cmd *cobra.Command, preview func(context.Context, *kadm.Client) (string, error)) error {
+	if !asks(cmd) {
+		return nil
+	}
+	var loss string
+	err := o.administer(cmd, func(ctx context.Context, admin *kadm.Client) (err error) {
+		loss, err = preview(ctx, admin)
+		return err
+	})
+	if err != nil || loss == "" {
+		return err
+	}
+	return confirm(cmd, "%s", loss)
 }

@@ -2,272 +2,249 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"net"
+	"slices"
 	"strconv"
-	"sync/atomic"
-	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// A position is an offset or one of these.
 const (
-	fromStart int64 = -2
-	fromEnd   int64 = -1
-	never     int64 = math.MaxInt64
+	readCommitted = "read_committed"
+	// never is the end of a span that has none.
+	never int64 = math.MaxInt64
+	// maxLast bounds --last, and the offsets that are looked through at a time to find where it begins.
+	maxLast = 1_000_000
 )
-
-// quietPeriod is how long a consumer goes without a record before it looks for a gap.
-const quietPeriod = 500 * time.Millisecond
 
 type consumeOptions struct {
-	client       clientOptions
-	from, until  string
-	partition    int32
-	keySeparator string
-	offsets      bool
+	client           clientOptions
+	from, until      position
+	last, count      int64
+	partition        int32
+	group, isolation string
+	format           recordFormat
 }
 
 func newConsumeCommand() *cobra.Command {
-	var options consumeOptions
+	options := &consumeOptions{isolation: "read_uncommitted"}
 	cmd := &cobra.Command{
 		Use:   "consume TOPIC",
-		Short: "Print the value of each record on a line",
-		Long: `Print the value of each record on a line, without joining a consumer group.
-Without --until it waits for new records until it is interrupted. An offset applies to each partition.`,
+		Short: "Print a topic's records, one on each line",
+		Long: `Print the value of each record on a line or, with --json, all of it in the form that "broker produce --json"
+takes. It waits for new records until --until or --count is reached, or it is interrupted. An offset, and
+--last, apply to each partition.
+
+With --group it shares the partitions with the group's other members, goes on from the group's positions,
+and commits what it has printed. --from and --last then count only where the group has no position.
+
+` + timeForms,
 		Example: `  broker consume numbers --until end
+  broker consume orders --from -1h --json
+  broker consume orders --last 5
+  broker consume orders --group audit --count 100 --isolation-level read_committed
   broker consume prices --partition 2 --from 100 --until 110 --offsets --key-separator =`,
-		Args: wantArgs("TOPIC"),
-		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(options.client.completeTopics()),
+		RunE:              func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	options.client.addFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&options.from, "from", "start", "begin at `start|end|OFFSET`")
-	flags.StringVar(&options.until, "until", "", "stop before `end|OFFSET`, where end is the end as it is now")
+	addPositionFlag(cmd, &options.from, "from", "begin here (default start)", atStart, atEnd)
+	addPositionFlag(cmd, &options.until, "until", "stop before this; end is the end as it is now", atEnd)
+	flags.Int64Var(&options.last, "last", 0, "begin with the last `N` records")
+	flags.Int64VarP(&options.count, "count", "n", 0, "stop after `N` records in all")
 	addPartitionFlag(cmd, &options.partition, "read only partition `N`")
-	flags.StringVar(&options.keySeparator, "key-separator", "", "print the key and `TEXT` before each value")
-	flags.BoolVar(&options.offsets, "offsets", false, "begin each line with the partition and the offset")
+	flags.StringVarP(&options.group, "group", "g", "", "read as a member of this consumer `GROUP`")
+	completeFlag(cmd, "group", options.client.completeGroups())
+	addChoiceFlag(cmd, &options.isolation, "isolation-level", "whether to print aborted and open transactions", "read_uncommitted", readCommitted)
+	flags.BoolVar(&options.format.json, "json", false, "print a JSON object on each line")
+	flags.StringVar(&options.format.keySeparator, "key-separator", "", "print the key and `TEXT` before each value")
+	flags.StringVar(&options.format.null, "null", "", "print `TEXT` for a key or value that is null")
+	flags.BoolVar(&options.format.offsets, "offsets", false, "begin each line with the partition and the offset")
+	for _, pair := range [][]string{{"from", "last"}, {"group", "partition"}, {"json", "key-separator"}, {"json", "null"}, {"json", "offsets"}} {
+		cmd.MarkFlagsMutuallyExclusive(pair...)
+	}
 	return cmd
 }
 
-func (o consumeOptions) run(cmd *cobra.Command, name string) error {
-	from, ok := parsePosition(o.from, map[string]int64{"start": fromStart, "end": fromEnd})
-	if !ok {
-		return usagef("--from takes start, end or an offset, not %q", o.from)
+func (o *consumeOptions) check(cmd *cobra.Command) error {
+	given := cmd.Flags().Changed
+	switch {
+	case given("last") && (o.last < 1 || o.last > maxLast):
+		return usagef("--last must be from 1 to %d", maxLast)
+	case given("count") && o.count < 1:
+		return usagef("--count must be at least 1")
+	case given("group") && o.group == "":
+		return usagef("--group is empty")
 	}
-	until, ok := parsePosition(o.until, map[string]int64{"": never, "end": fromEnd})
-	if !ok {
-		return usagef("--until takes end or an offset, not %q", o.until)
+	return cmp.Or(checkKeySeparator(cmd, o.format.keySeparator), checkRange(o.from, o.until), o.from.checkPast("from"), o.until.checkPast("until"))
+}
+
+func (o *consumeOptions) isolationLevel() kgo.IsolationLevel {
+	if o.isolation == readCommitted {
+		return kgo.ReadCommitted()
 	}
-	if 0 <= until && until < from {
-		return usagef("--until must not come before --from")
-	}
-	c := &consumer{consumeOptions: o, output: bufio.NewWriter(cmd.OutOrStdout()), remaining: map[int32]*span{}}
-	err := o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) (err error) {
-		if c.topic, err = lookUpTopic(ctx, admin, name, o.partition); err != nil {
-			return err
-		}
-		return c.plan(listSpans(ctx, admin, c.topic), from, until)
-	})
-	if err != nil || len(c.remaining) == 0 {
+	return kgo.ReadUncommitted()
+}
+
+func (o *consumeOptions) run(cmd *cobra.Command, name string) error {
+	if err := o.check(cmd); err != nil {
 		return err
 	}
-
-	offsets := map[int32]kgo.Offset{}
-	for partition, left := range c.remaining {
-		offsets[partition] = kgo.NewOffset().At(left.start)
+	bounded := o.until.text != "" || o.count > 0
+	o.count, o.format.terminal = cmp.Or(o.count, never), isTerminal(cmd.OutOrStdout())
+	c := &consumer{
+		consumeOptions: o, cmd: cmd, output: bufio.NewWriter(cmd.OutOrStdout()),
+		planned: map[int32]span{}, remaining: map[int32]span{}, uncommitted: map[int32]int64{},
 	}
-	c.fetcher, err = o.client.connect(cmd.Context(),
-		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{name: offsets}),
+	if err := o.client.exchange(cmd, func(ctx context.Context, client *kgo.Client) error { return c.plan(ctx, client, name) }); err != nil {
+		return err
+	}
+	options := c.assign()
+	if c.finished() {
+		return nil
+	}
+	var err error
+	c.fetcher, err = o.client.connect(cmd.Context(), append(options,
+		kgo.FetchIsolationLevel(o.isolationLevel()),
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), // Records that were deleted meanwhile are an error.
 		kgo.KeepControlRecords(),                    // The last offset may be a transaction's marker.
 		kgo.KeepRetryableFetchErrors(),              // A deleted topic is one.
 		kgo.WithHooks(&outageNotice{output: cmd.ErrOrStderr()}),
-		kgo.FetchMaxWait(quietPeriod/2))
+		kgo.FetchMaxWait(quietPeriod/2))...)
 	if err != nil {
 		return err
 	}
-	defer c.fetcher.Close()
+	defer c.fetcher.CloseAllowingRebalance()
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
-	for len(c.remaining) > 0 && err == nil && ctx.Err() == nil {
-		err = c.poll(ctx, until != never)
+	for !c.finished() && err == nil && ctx.Err() == nil {
+		err = c.poll(ctx)
 	}
-	switch {
-	case ctx.Err() == nil:
-		return err
-	case until != never && len(c.remaining) > 0:
+	if err = cmp.Or(err, c.checkCommitted(ctx)); err == nil && bounded && !c.finished() {
 		return errors.New("interrupted before the end")
 	}
-	return nil
+	return err
 }
 
-func parsePosition(text string, words map[string]int64) (int64, bool) {
-	if position, ok := words[text]; ok {
-		return position, true
+// assign says which partitions the client is to read.
+func (c *consumer) assign() []kgo.Opt {
+	if c.group != "" {
+		return c.join()
 	}
-	offset, err := strconv.ParseUint(text, 10, 63)
-	return int64(offset), err == nil
+	offsets := map[int32]kgo.Offset{}
+	for partition, wanted := range c.planned {
+		if wanted.start < wanted.end {
+			c.remaining[partition], offsets[partition] = wanted, kgo.NewOffset().At(wanted.start)
+		}
+	}
+	return []kgo.Opt{kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{c.topic.Topic: offsets})}
 }
 
-type consumer struct {
-	consumeOptions
-	topic   kadm.TopicDetail
-	fetcher *kgo.Client
-	output  *bufio.Writer
-	// remaining holds the offsets still to be read, for the partitions that have any.
-	remaining map[int32]*span
-}
-
-func (c *consumer) plan(spans []span, from, until int64) error {
-	for index, stored := range spans {
-		if c.partition != allPartitions && c.partition != int32(index) {
+// plan turns the flags into offsets.
+func (c *consumer) plan(ctx context.Context, client *kgo.Client, name string) (err error) {
+	admin := kadm.NewClient(client)
+	if c.topic, err = lookUpTopic(ctx, admin, name, c.partition); err != nil {
+		return err
+	}
+	c.stored = listSpans(ctx, admin, c.topic)
+	visible := c.stored
+	if c.isolation == readCommitted {
+		visible = lowerEnds(c.stored, name)(admin.ListCommittedOffsets(ctx, name))
+	}
+	starts, ends := c.from.locate(ctx, admin, name, visible), c.until.locate(ctx, admin, name, visible)
+	for index, stored := range c.stored {
+		partition, wanted := int32(index), span{start: starts[index].end, end: ends[index].end}
+		if c.partition != allPartitions && c.partition != partition {
 			continue
 		}
-		if stored.err != nil {
-			return c.readError(int32(index), stored.err)
+		if err := cmp.Or(starts[index].err, ends[index].err); err != nil {
+			return c.readError(partition, err)
 		}
-		wanted := span{start: stored.resolve(from), end: stored.resolve(until)}
+		if c.until.text == "" {
+			wanted.end = never
+		}
+		if c.last > 0 {
+			if wanted.start, err = c.findLast(ctx, client, partition, span{start: stored.start, end: min(wanted.end, visible[index].end)}); err != nil {
+				return err
+			}
+		}
 		if wanted.start < stored.start || wanted.start > stored.end {
-			advice := ""
-			if c.partition == allPartitions && len(spans) > 1 {
-				advice = "; choose one partition with --partition"
-			}
 			return fmt.Errorf("%s-%d starts at offset %d and ends at %d, so it cannot be read from %d%s",
-				c.topic.Topic, index, stored.start, stored.end, wanted.start, advice)
+				name, index, stored.start, stored.end, wanted.start, adviseOnePartition(c.topic, c.partition))
 		}
-		if wanted.start < wanted.end {
-			c.remaining[int32(index)] = &wanted
-		}
+		c.planned[partition] = wanted
 	}
 	return nil
 }
 
-func (s span) resolve(position int64) int64 {
-	switch position {
-	case fromStart:
-		return s.start
-	case fromEnd:
-		return s.end
+// findLast returns the offset from which the last records of a span follow. It has to read them, since
+// markers, aborted records and compaction take offsets too.
+func (c *consumer) findLast(ctx context.Context, client *kgo.Client, partition int32, within span) (int64, error) {
+	missing := c.last
+	for end, width := within.end, c.last; end > within.start; end, width = end-width, min(4*width, maxLast) {
+		var offsets []int64
+		for next := max(end-width, within.start); next < end; {
+			records, after, err := c.fetchOnce(ctx, client, partition, next)
+			if err != nil {
+				return 0, err
+			}
+			for _, record := range slices.DeleteFunc(records, func(r *kgo.Record) bool { return r.Offset >= end || r.Attrs.IsControl() }) {
+				offsets = append(offsets, record.Offset)
+			}
+			next = after
+		}
+		if missing -= int64(len(offsets)); missing <= 0 {
+			return offsets[-missing], nil
+		}
 	}
-	return position
+	return within.start, nil
 }
 
-// poll prints the next records, if any come within quietPeriod.
-func (c *consumer) poll(ctx context.Context, bounded bool) error {
-	pollCtx, cancel := context.WithTimeout(ctx, quietPeriod)
-	defer cancel()
-	fetches := c.fetcher.PollFetches(pollCtx)
-	for record := range fetches.RecordsAll() {
-		if left := c.remaining[record.Partition]; left != nil {
-			if record.Offset < left.end && !record.Attrs.IsControl() {
-				c.print(record)
-			}
-			c.advance(record.Partition, record.Offset+1)
-		}
-	}
-	if err := c.output.Flush(); err != nil {
-		return err
-	}
-	for _, failure := range fetches.Errors() {
-		wanted := c.remaining[failure.Partition] != nil || failure.Topic != "" && failure.Partition < 0
-		if wanted && (!kerr.IsRetriable(failure.Err) || isDeleted(failure.Err)) {
-			return c.readError(failure.Partition, failure.Err)
-		}
-	}
-	if bounded && fetches.NumRecords() == 0 {
-		for partition := range c.remaining {
-			if err := c.skipGap(ctx, partition); err != nil {
-				return c.readError(partition, err)
-			}
-		}
-	}
-	return nil
+// recordFormat is how consume prints a record.
+type recordFormat struct {
+	json, offsets, terminal bool
+	keySeparator, null      string
 }
 
-// print leaves a write error for Flush to report.
-func (c *consumer) print(record *kgo.Record) {
-	line := c.output.AvailableBuffer()
-	if c.offsets {
+func (f recordFormat) append(line []byte, record *kgo.Record) []byte {
+	if f.json {
+		return append(appendRecordJSON(line, record), '\n')
+	}
+	if f.offsets {
 		line = fmt.Appendf(line, "%d\t%d\t", record.Partition, record.Offset)
 	}
-	if c.keySeparator != "" {
-		line = append(append(line, record.Key...), c.keySeparator...)
+	if f.keySeparator != "" {
+		line = append(f.appendData(line, record.Key), f.keySeparator...)
 	}
-	_, _ = c.output.Write(append(append(line, record.Value...), '\n'))
+	return append(f.appendData(line, record.Value), '\n')
 }
 
-func (c *consumer) advance(partition int32, next int64) {
-	left := c.remaining[partition]
-	if left.start = max(left.start, next); left.start >= left.end {
-		delete(c.remaining, partition)
-		c.fetcher.PauseFetchPartitions(map[string][]int32{c.topic.Topic: {partition}})
-	}
-}
-
-// skipGap moves past batches without records, which compaction and repair leave behind. The client
-// passes over them in silence, so a consumer whose last offset is in one would wait for ever. It also
-// finds out if the broker has gone.
-func (c *consumer) skipGap(ctx context.Context, partition int32) error {
-	ctx, cancel := context.WithTimeout(ctx, c.client.timeout)
-	defer cancel()
-	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = partition, c.remaining[partition].start, 1<<20
-	request := kmsg.NewPtrFetchRequest()
-	request.Topics = []kmsg.FetchRequestTopic{
-		{Topic: c.topic.Topic, TopicID: c.topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}},
-	}
-	reply, err := c.fetcher.Broker(int(c.topic.Partitions[partition].Leader)).RetriableRequest(ctx, request)
-	if err != nil {
-		return err
-	}
-	topics := reply.(*kmsg.FetchResponse).Topics
-	if len(topics) == 0 || len(topics[0].Partitions) == 0 {
-		return nil
-	}
-	options := kgo.ProcessFetchPartitionOpts{Offset: wanted.FetchOffset, KeepControlRecords: true}
-	fetched, next := kgo.ProcessFetchPartition(options, &topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
-	if fetched.Err == nil && len(fetched.Records) == 0 {
-		c.advance(partition, next)
-	}
-	return fetched.Err
-}
-
-func (c *consumer) readError(partition int32, err error) error {
-	action := fmt.Sprintf("read %s-%d", c.topic.Topic, partition)
+// appendData changes nothing for a pipe or a file. A terminal gets escapes for what is not text.
+func (f recordFormat) appendData(line, data []byte) []byte {
 	switch {
-	case errors.Is(err, kerr.OffsetOutOfRange):
-		return refusal(action, err, "its next records have been deleted")
-	case isDeleted(err):
-		return refusal(action, err, "the topic has been deleted")
+	case data == nil:
+		return append(line, f.null...)
+	case !f.terminal:
+		return append(line, data...)
 	}
-	return refusal(action, err, "")
-}
-
-func isDeleted(err error) bool {
-	return errors.Is(err, kerr.UnknownTopicID) || errors.Is(err, kerr.UnknownTopicOrPartition)
-}
-
-// outageNotice says, once for each outage, why no records are coming. The client carries on by itself
-// when the broker is back.
-type outageNotice struct {
-	output io.Writer
-	down   atomic.Bool
-}
-
-// OnBrokerConnect implements kgo.HookBrokerConnect.
-func (n *outageNotice) OnBrokerConnect(_ kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	down := err != nil && !errors.Is(err, context.Canceled)
-	if !n.down.Swap(down) && down {
-		_, _ = fmt.Fprintln(n.output, "broker: waiting for the broker:", oneLine(err.Error())) // It is only a notice.
+	for len(data) > 0 {
+		r, size := utf8.DecodeRune(data)
+		if r == utf8.RuneError && size == 1 || steers(r) && r != '\t' {
+			quoted := strconv.QuoteToASCII(string(data[:size]))
+			line = append(line, quoted[1:len(quoted)-1]...)
+		} else {
+			line = append(line, data[:size]...)
+		}
+		data = data[size:]
 	}
+	return line
 }

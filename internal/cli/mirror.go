@@ -45,10 +45,11 @@ at once, and takes no other records until it is promoted.`,
 	options.fromSecurity = addCommandConfigFlag(cmd, "from-command-config", "the source")
 	flags, job := cmd.Flags(), &options.job
 	flags.StringSliceVar(&job.Topics, "topic", nil, "copy only this `TOPIC`; may be repeated (default: all, and those created later)")
-	flags.StringArrayVar(&options.settings, "set", nil, "give each topic that is created the setting `KEY=VALUE`; may be repeated")
+	addTopicSettingsFlag(cmd, &options.settings, "give each topic that is created the setting")
 	flags.BoolVar(&job.Once, "once", false, "stop after copying what the source has now")
 	flags.BoolVar(&job.SkipLost, "skip-lost", false, "go on if the source has deleted records before they were copied")
-	flags.DurationVar(&job.Interval, "interval", 5*time.Second, "how often to look for new topics, partitions and groups' positions")
+	addDurationFlag(cmd, &job.Interval, "interval", 5*time.Second, "how often to look for new topics, partitions and groups' positions")
+	addJSONFlag(cmd)
 	cmd.AddCommand(newMirrorPromoteCommand(&options))
 	return cmd
 }
@@ -67,15 +68,24 @@ func (o *mirrorOptions) run(cmd *cobra.Command) (err error) {
 	case cmd.Flags().Changed("topic") && len(o.job.Topics) == 0:
 		return usagef("--topic needs a name")
 	}
-	return o.connected(cmd, o.job, func(ctx context.Context, job relay.MirrorOptions) (string, error) {
+	return o.connected(cmd, o.job, func(ctx context.Context, job relay.MirrorOptions) (fmt.Stringer, error) {
 		report, err := relay.Mirror(ctx, job)
-		return fmt.Sprintf("copied %s of %s, and the positions of %s",
-			describeTotals(report.Totals), plural(report.Topics, "topic"), plural(report.Groups, "group")), err
+		return mirrorReport{relayReport(report.Totals), report.Topics, report.Groups}, err
 	})
 }
 
-// mirrorTask does a job, and returns the line that sums it up.
-type mirrorTask func(context.Context, relay.MirrorOptions) (string, error)
+type mirrorReport struct {
+	relayReport
+	Topics int `json:"topics"`
+	Groups int `json:"groups"`
+}
+
+func (r mirrorReport) String() string {
+	return fmt.Sprintf("copied %s of %s, and the positions of %s", describeTotals(relay.Totals(r.relayReport)), plural(r.Topics, "topic"), plural(r.Groups, "group"))
+}
+
+// mirrorTask does a job, and returns its report.
+type mirrorTask func(context.Context, relay.MirrorOptions) (fmt.Stringer, error)
 
 // connected completes a job with its clients, of which the source's is nil without --from, and runs it.
 func (o *mirrorOptions) connected(cmd *cobra.Command, job relay.MirrorOptions, run mirrorTask) (err error) {
@@ -101,9 +111,9 @@ func (o *mirrorOptions) connected(cmd *cobra.Command, job relay.MirrorOptions, r
 	}
 	output := newRelayOutput(cmd, "copied")
 	job.Timeout, job.Observer = o.client.timeout, output
-	summary, err := run(ctx, job)
+	report, err := run(ctx, job)
 	if output.clear(); err != nil {
 		return err
 	}
-	return printf(cmd, "%s\n", oneLine(summary))
+	return printResult(cmd, report, "%s", report)
 }

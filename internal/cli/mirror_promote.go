@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -26,11 +28,14 @@ With --from it first copies what they lack, and refuses while the source is stil
 If the source is gone, give --force instead.`,
 		Example: `  broker mirror promote --all --from kafka:9092
   broker mirror promote orders --force`,
-		RunE: options.run,
+		ValidArgsFunction: mirror.client.completeTopics(),
+		RunE:              options.run,
 	}
 	cmd.Flags().BoolVar(&options.all, "all", false, "promote every mirror")
 	cmd.Flags().BoolVar(&options.force, "force", false, "give up what has not been copied, and abort the transactions that are open")
-	cmd.Flags().DurationVar(&options.quiet, "quiet-for", 2*time.Second, "how long the source must go without a new record")
+	addDurationFlag(cmd, &options.quiet, "quiet-for", 2*time.Second, "how long the source must go without a new record")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
 	return cmd
 }
 
@@ -40,16 +45,30 @@ func (o *mirrorPromoteOptions) run(cmd *cobra.Command, topics []string) error {
 		return usagef("name the topics or give --all, but not both")
 	case o.mirror.from == "" && !o.force:
 		return usagef("give the source with --from, so that no record is left behind, or --force if it is gone")
-	case o.quiet < 0:
-		return usagef("--quiet-for must not be negative")
+	}
+	loss := "end the mirroring of " + cmp.Or(strings.Join(topics, ", "), "every topic") + " for good"
+	if o.force {
+		loss += ", give up what has not been copied, and abort open transactions"
+	}
+	if err := confirm(cmd, "%s", loss); err != nil {
+		return err
 	}
 	job := relay.MirrorOptions{Topics: topics, Interval: o.quiet}
-	return o.mirror.connected(cmd, job, func(ctx context.Context, job relay.MirrorOptions) (string, error) {
+	return o.mirror.connected(cmd, job, func(ctx context.Context, job relay.MirrorOptions) (fmt.Stringer, error) {
 		promotion, err := relay.Promote(ctx, job, o.force)
-		summary := "promoted " + strings.Join(promotion.Topics, ", ")
-		if promotion.Aborted > 0 {
-			summary += ", and aborted " + plural(promotion.Aborted, "open transaction")
-		}
-		return summary, err
+		return promotionReport{orEmpty(promotion.Topics), promotion.Aborted}, err
 	})
+}
+
+type promotionReport struct {
+	Topics              []string `json:"topics"`
+	AbortedTransactions int      `json:"aborted_transactions"`
+}
+
+func (r promotionReport) String() string {
+	summary := "promoted " + strings.Join(r.Topics, ", ")
+	if r.AbortedTransactions > 0 {
+		summary += ", and aborted " + plural(r.AbortedTransactions, "open transaction")
+	}
+	return summary
 }

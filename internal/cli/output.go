@@ -36,6 +36,19 @@ func printResult[Report any](cmd *cobra.Command, report Report, format string, a
 	return printReport(cmd, report, func() error { return printLine(cmd, format, args...) })
 }
 
+// printEach is printReport for a list whose text has a line for each item.
+func printEach[Item any](cmd *cobra.Command, items []Item, describe func(Item) string) error {
+	return printReport(cmd, orEmpty(items), func() error {
+		var text strings.Builder
+		for _, item := range items {
+			if line := describe(item); line != "" {
+				text.WriteString(oneLine(line) + "\n")
+			}
+		}
+		return printf(cmd, "%s", &text)
+	})
+}
+
 // printLine prints one line, which cannot steer the terminal.
 func printLine(cmd *cobra.Command, format string, args ...any) error {
 	return printf(cmd, "%s\n", oneLine(fmt.Sprintf(format, args...)))
@@ -74,7 +87,7 @@ func printJSON[Report any](cmd *cobra.Command, report Report) error {
 	return writeJSON(cmd.OutOrStdout(), report, "  ")
 }
 
-// writeJSON also escapes what JSON allows and a terminal would obey. Without indent it writes one line.
+// writeJSON writes one line if indent is empty.
 func writeJSON[Value any](output io.Writer, value Value, indent string) error {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
@@ -83,16 +96,20 @@ func writeJSON[Value any](output io.Writer, value Value, indent string) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	escaped := make([]byte, 0, text.Len())
-	for _, r := range text.String() {
+	_, err := output.Write(appendHarmlessJSON(nil, text.Bytes()))
+	return err
+}
+
+// appendHarmlessJSON escapes what JSON allows and a terminal would obey.
+func appendHarmlessJSON(output, text []byte) []byte {
+	for _, r := range string(text) {
 		if r > '~' && steers(r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+			output = fmt.Appendf(output, `\u%04x`, r)
 		} else {
-			escaped = utf8.AppendRune(escaped, r)
+			output = utf8.AppendRune(output, r)
 		}
 	}
-	_, err := output.Write(escaped)
-	return err
+	return output
 }
 
 // orEmpty keeps an empty list from becoming null in JSON.
@@ -101,6 +118,14 @@ func orEmpty[Item any](items []Item) []Item {
 		return []Item{}
 	}
 	return items
+}
+
+// orDash is a cell for what may be unknown.
+func orDash[Value any](value *Value) string {
+	if value == nil {
+		return "-"
+	}
+	return fmt.Sprint(*value)
 }
 
 // steers reports whether a terminal would act on a character and not show it.

@@ -57,12 +57,20 @@ func (p *position) Set(text string) error {
 		return nil
 	}
 	if p.time, err = parseTime(text, time.Now()); err != nil {
-		return fmt.Errorf("it is not %s, and %w", strings.Join(slices.Concat(p.words, []string{"an offset"}), " or "), err)
+		return fmt.Errorf("it is not %s, and %w", listChoices(slices.Concat(p.words, []string{"an offset"})), err)
 	}
 	return nil
 }
 
 func (p *position) isOffset() bool { return p.text != "" && p.word == "" && p.time.IsZero() }
+
+// checkPast refuses a time at which no offset stands yet. It would be taken for the end.
+func (p *position) checkPast(flag string) error {
+	if p.time.After(time.Now()) {
+		return usagef("--%s is %s, which is in the future", flag, describeTime(p.time))
+	}
+	return nil
+}
 
 // checkRange refuses the values of --from and --until if they are plainly in the wrong order.
 func checkRange(from, until position) error {

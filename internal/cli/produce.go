@@ -1,16 +1,13 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -29,73 +26,150 @@ const (
 	maxBufferedBytes = 2 * maxBatchBytes
 )
 
+var codecs = map[string]kgo.CompressionCodec{
+	"none": kgo.NoCompression(), "gzip": kgo.GzipCompression(), "snappy": kgo.SnappyCompression(),
+	"lz4": kgo.Lz4Compression(), "zstd": kgo.ZstdCompression(),
+}
+
+func addCompressionFlag(cmd *cobra.Command, codec *string, usage string) {
+	addChoiceFlag(cmd, codec, "compression", usage, "none", "gzip", "snappy", "lz4", "zstd")
+}
+
 type produceOptions struct {
-	client       clientOptions
-	partition    int32
-	keySeparator string
+	client                    clientOptions
+	partition                 int32
+	json, whole               bool
+	keySeparator, compression string
+	// key and null are nil unless they were given.
+	key, null []byte
+	headers   []kgo.RecordHeader
+	ignored   []string
 }
 
 func newProduceCommand() *cobra.Command {
-	var options produceOptions
+	options := &produceOptions{compression: "snappy"}
 	cmd := &cobra.Command{
 		Use:   "produce TOPIC",
 		Short: "Write a record for each line of standard input",
 		Long: `Write a record for each line of standard input, creating the topic if the broker allows that.
-Exit status 0 means that the broker has acknowledged every line.`,
+Exit status 0 means that the broker has acknowledged every record. A bad line stops it after those before.
+
+With --json, each line is an object like those that "broker consume --json" prints. Only "value" is needed:
+
+  {"key":"k","value":"v","headers":[{"key":"h","value":null}],"timestamp":"2026-03-01T14:30:00Z","partition":0}
+
+A key or value is a string, null, or any other JSON, which is written as it stands. "key_base64" and
+"value_base64" take binary data. "topic" and "offset" have no effect.`,
 		Example: `  seq 1000 | broker produce numbers
-  echo 'AAPL=231.4' | broker produce prices --key-separator =`,
-		Args: wantArgs("TOPIC"),
-		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+  echo 'AAPL=231.4' | broker produce prices --key-separator = --header source=nasdaq
+  broker produce images --whole --key logo < logo.png
+  broker consume orders --until end --json | broker produce orders-copy --json --ignore partition`,
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(options.client.completeTopics()),
+		RunE:              func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	options.client.addFlags(cmd)
+	flags := cmd.Flags()
 	addPartitionFlag(cmd, &options.partition, "write to partition `N` (default: choose by key, as Kafka's clients do)")
-	cmd.Flags().StringVar(&options.keySeparator, "key-separator", "", "take what comes before the first `TEXT` of a line as its key")
+	flags.BoolVar(&options.json, "json", false, "read a JSON object from each line")
+	flags.BoolVar(&options.whole, "whole", false, "write all the input, byte for byte, as one value")
+	flags.StringVar(&options.keySeparator, "key-separator", "", "take what comes before the first `TEXT` of a line as its key")
+	flags.FuncP("key", "k", "give every record the key `TEXT`", func(text string) error { options.key = []byte(text); return nil })
+	flags.Func("null", "take a key or value that is `TEXT` for null", func(text string) error { options.null = []byte(text); return nil })
+	flags.FuncP("header", "H", "add the header `KEY=VALUE` to every record; may be repeated", options.addHeader)
+	flags.Func("ignore", "with --json, pass over the `FIELDS` partition, timestamp or both", options.ignore)
+	completeFlag(cmd, "ignore", cobra.FixedCompletions([]string{"partition", "timestamp"}, cobra.ShellCompDirectiveNoFileComp))
+	addCompressionFlag(cmd, &options.compression, "how to compress batches")
+	cmd.MarkFlagsMutuallyExclusive("json", "whole", "key-separator")
+	cmd.MarkFlagsMutuallyExclusive("json", "whole", "null")
+	cmd.MarkFlagsMutuallyExclusive("json", "key", "key-separator")
 	return cmd
 }
 
-func (o produceOptions) run(cmd *cobra.Command, topic string) error {
-	batchBytes, err := o.prepareTopic(cmd, topic)
-	if err != nil {
-		return err
+func (o *produceOptions) addHeader(pair string) error {
+	key, value, found := strings.Cut(pair, "=")
+	if !found {
+		return errors.New("a header is KEY=VALUE")
 	}
-	options := []kgo.Opt{
-		kgo.DefaultProduceTopic(topic),
-		kgo.ProducerBatchMaxBytes(int32(batchBytes)),
-		kgo.MaxBufferedBytes(maxBufferedBytes),
-		kgo.RecordDeliveryTimeout(o.client.timeout),
-		kgo.AllowIdempotentProduceCancellation(), // Nothing is sent again after a timeout.
-		kgo.StopProducerOnDataLossDetected(),
-	}
-	if o.partition != allPartitions {
-		options = append(options, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	}
-	client, err := o.client.connect(cmd.Context(), options...)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
+	o.headers = append(o.headers, kgo.RecordHeader{Key: key, Value: []byte(value)})
+	return nil
+}
 
-	// The input is read aside, so that a failure is reported without waiting for another line.
-	ctx, fail := context.WithCancelCause(cmd.Context())
-	defer fail(nil)
-	sender := &lineSender{produceOptions: o, client: client, maxLineBytes: batchBytes, fail: fail}
-	done := make(chan error, 1)
-	go func() { done <- cmp.Or(sender.send(ctx, cmd.InOrStdin()), client.Flush(ctx)) }()
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-	}
-	if err = cmp.Or(context.Cause(ctx), err); err != nil {
-		return fmt.Errorf("%w; %s had been acknowledged", err, plural(sender.acknowledged.Load(), "line"))
+func (o *produceOptions) ignore(fields string) error {
+	o.ignored = append(o.ignored, strings.Split(fields, ",")...)
+	if slices.ContainsFunc(o.ignored, func(field string) bool { return field != "partition" && field != "timestamp" }) {
+		return errors.New("it takes partition, timestamp, or both with a comma")
 	}
 	return nil
 }
 
-// prepareTopic has the topic created if need be, and returns the size of its largest batch.
-func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchBytes int, err error) {
+func (o *produceOptions) run(cmd *cobra.Command, topic string) error {
+	if len(o.ignored) > 0 && !o.json {
+		return usagef("--ignore needs --json")
+	}
+	if err := checkKeySeparator(cmd, o.keySeparator); err != nil {
+		return err
+	}
+	target, err := o.prepareTopic(cmd, topic)
+	if err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(cmd.Context())
+	defer fail(nil)
+	sender := &recordSender{fail: fail}
+	sender.client, err = o.client.connect(ctx,
+		kgo.DefaultProduceTopic(topic),
+		kgo.ProducerBatchMaxBytes(int32(target.batchBytes)),
+		kgo.ProducerBatchCompression(codecs[o.compression]),
+		kgo.MaxBufferedBytes(maxBufferedBytes),
+		kgo.RecordPartitioner(pinningPartitioner{}),
+		kgo.AllowIdempotentProduceCancellation(), // Nothing is sent again after a failure.
+		kgo.StopProducerOnDataLossDetected())
+	if err != nil {
+		return err
+	}
+	defer sender.client.Close()
+	if isTerminal(cmd.InOrStdin()) {
+		cmd.PrintErrln("Type the records, and end with Ctrl-D.")
+	}
+
+	// The input is read aside, so that a failure is reported without waiting for another line.
+	done := make(chan error, 1)
+	go func() {
+		err := recordReader{o, target}.each(cmd.InOrStdin(), func(line int, record *kgo.Record) bool { return sender.send(ctx, line, record) })
+		done <- cmp.Or(err, sender.client.Flush(ctx))
+	}()
+	if err := sender.wait(ctx, done, o.client.timeout); err != nil {
+		return fmt.Errorf("%w; %s", err, sender.describeProgress())
+	}
+	if isTerminal(cmd.ErrOrStderr()) {
+		cmd.PrintErrf("wrote %s to %s\n", plural(sender.acknowledged.Load(), "record"), oneLine(topic))
+	}
+	return nil
+}
+
+// checkKeySeparator keeps an unset shell variable from doing away with the keys.
+func checkKeySeparator(cmd *cobra.Command, separator string) error {
+	if cmd.Flags().Changed("key-separator") && separator == "" {
+		return usagef("--key-separator is empty")
+	}
+	if separator == `\t` {
+		return usagef(`--key-separator is taken as it is; for a tab, write $'\t'`)
+	}
+	return nil
+}
+
+// produceTarget is what a topic demands of records.
+type produceTarget struct {
+	partitions, batchBytes int
+	compacted              bool
+}
+
+// prepareTopic has the topic created if need be.
+func (o *produceOptions) prepareTopic(cmd *cobra.Command, topic string) (target produceTarget, _ error) {
 	client, err := o.client.connect(cmd.Context())
 	if err != nil {
-		return 0, err
+		return target, err
 	}
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(cmd.Context(), o.client.timeout)
@@ -112,74 +186,25 @@ func (o produceOptions) prepareTopic(cmd *cobra.Command, topic string) (batchByt
 		err = kerr.InvalidTopicException
 	}
 	if err != nil {
-		return 0, refusal(fmt.Sprintf("find topic %q", topic), err, "")
+		return target, refusal(fmt.Sprintf("find topic %q", topic), err, "")
 	}
 	admin := kadm.NewClient(client)
 	found, err := lookUpTopic(ctx, admin, topic, o.partition)
 	if err != nil {
-		return 0, err
+		return target, err
 	}
 	if err := found.Partitions[o.partition].Err; err != nil {
-		return 0, refusal(fmt.Sprintf("write to %s-%d", topic, o.partition), err, "")
+		return target, refusal(fmt.Sprintf("write to %s-%d", topic, o.partition), err, "")
 	}
+	target = produceTarget{partitions: len(found.Partitions), batchBytes: usualBatchBytes}
 	settings, err := describeSettings(ctx, admin, topic)
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		return usualBatchBytes, nil // The right to write does not include that to see the settings.
+		return target, nil // The right to write does not include that to see the settings.
 	}
-	for _, setting := range settings {
-		switch value := setting.MaybeValue(); {
-		case setting.Key == "max.message.bytes":
-			batchBytes, err = strconv.Atoi(value)
-		case setting.Key == "cleanup.policy" && strings.Contains(value, "compact") && o.keySeparator == "":
-			return 0, fmt.Errorf("topic %q is compacted, so each record needs a key: give --key-separator", topic)
-		}
+	values := settingValues(settings)
+	if limit, err := strconv.Atoi(values["max.message.bytes"]); err == nil {
+		target.batchBytes = min(max(limit, minBatchBytes), maxBatchBytes)
 	}
-	return min(max(batchBytes, minBatchBytes), maxBatchBytes), err
-}
-
-type lineSender struct {
-	produceOptions
-	client       *kgo.Client
-	maxLineBytes int
-	// fail is given the error of each record that the broker did not take.
-	fail         func(error)
-	acknowledged atomic.Int64
-}
-
-// send hands the lines to the client, up to the first that cannot be a record.
-func (s *lineSender) send(ctx context.Context, input io.Reader) error {
-	lines := bufio.NewScanner(input)
-	lines.Buffer(nil, s.maxLineBytes)
-	next := 1
-	for ; lines.Scan() && ctx.Err() == nil; next++ {
-		number := next
-		record := &kgo.Record{Partition: s.partition, Value: append([]byte{}, lines.Bytes()...)}
-		if s.keySeparator != "" {
-			var found bool
-			if record.Key, record.Value, found = bytes.Cut(record.Value, []byte(s.keySeparator)); !found {
-				return fmt.Errorf("line %d has no key, because it has no %q", number, s.keySeparator)
-			}
-		}
-		s.client.Produce(ctx, record, func(_ *kgo.Record, err error) {
-			if err != nil {
-				s.fail(lineError(number, err))
-				return
-			}
-			s.acknowledged.Add(1)
-		})
-	}
-	if err := lines.Err(); err != nil {
-		return lineError(next, err)
-	}
-	return nil
-}
-
-func lineError(number int, err error) error {
-	if errors.Is(err, bufio.ErrTooLong) || errors.Is(err, kerr.MessageTooLarge) {
-		return fmt.Errorf("line %d is too long for the topic's max.message.bytes", number)
-	}
-	if errors.Is(err, kgo.ErrRecordTimeout) {
-		return fmt.Errorf("line %d was not acknowledged within --timeout; the broker may be down, or its disk full or failed", number)
-	}
-	return refusal(fmt.Sprintf("write line %d", number), err, "")
+	target.compacted = strings.Contains(values["cleanup.policy"], "compact")
+	return target, err
 }

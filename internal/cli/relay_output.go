@@ -32,6 +32,12 @@ func (o relayOutput) Progress(done relay.Totals, offsetsLeft int64) {
 	}
 }
 
+// relayReport is relay.Totals in JSON.
+type relayReport struct {
+	Records int64 `json:"records"`
+	Bytes   int64 `json:"copied_bytes"`
+}
+
 func describeTotals(totals relay.Totals) string {
 	return plural(totals.Records, "record") + " (" + describeBytes(totals.Bytes) + ")"
 }

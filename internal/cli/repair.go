@@ -22,11 +22,39 @@ func newRepairCommand() *cobra.Command {
 			if dryRun {
 				return runVerify(report, args[0])
 			}
+			if err := confirmRepair(cmd, args[0]); err != nil {
+				return err
+			}
 			return runRepair(report, args[0])
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the problems with their remedies, and change nothing")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
 	return cmd
+}
+
+// confirmRepair verifies first, and asks only if there is something to change.
+func confirmRepair(cmd *cobra.Command, path string) error {
+	if !asks(cmd) {
+		return nil
+	}
+	bar := newProgressBar(cmd, "checked", describeBytes)
+	summary, err := inspect.Verify(cmd.Context(), path, inspect.Options{Progress: bar.update, Report: func(f inspect.Finding) {
+		if f.IsProblem() && isTerminal(cmd.InOrStdin()) {
+			bar.println(oneLine("problem: "+f.String()) + "\n  remedy: " + f.Remedy.String())
+		}
+	}})
+	if bar.clear(); err != nil || summary.Repairable == 0 {
+		return err
+	}
+	return confirm(cmd, "change files in %s to repair %s, and give up any records that are damaged", path, plural(summary.Repairable, "problem"))
+}
+
+type repairReport struct {
+	Problems  []fileFinding `json:"problems"`
+	Changes   []string      `json:"changes"`
+	Remaining []fileFinding `json:"remaining"`
 }
 
 func runRepair(report *fileReport, path string) error {
@@ -37,8 +65,13 @@ func runRepair(report *fileReport, path string) error {
 	if err != nil {
 		return explainInterrupt(err, "run it again to finish")
 	}
+	remaining := []fileFinding{}
 	for _, f := range repaired.Remaining {
+		remaining = append(remaining, fileFinding{f.Path, f.Text, f.Remedy.String()})
 		report.line("remains: %s", f)
+	}
+	if wantsJSON(report.cmd) {
+		report.err = printJSON(report.cmd, repairReport{orEmpty(report.problems), orEmpty(report.changes), remaining})
 	}
 	switch {
 	case len(repaired.Remaining) > 0:

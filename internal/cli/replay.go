@@ -26,22 +26,26 @@ func newReplayCommand() *cobra.Command {
 An offset applies to each partition. A target that is missing is created like the source.
 ` + timeForms,
 		Example: `  broker replay orders --from "2026-03-01 14:00" --until "2026-03-01 15:00" --to orders-debug --speed 10
-  broker replay orders --from 36h --to orders --to-server staging:9092 --follow --group to-staging`,
-		Args: wantArgs("TOPIC"),
-		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+  broker replay orders --from -36h --to orders --to-server staging:9092 --follow --group to-staging`,
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(options.client.completeTopics()),
+		RunE:              func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	options.client.addFlags(cmd)
 	flags, job := cmd.Flags(), &options.job
 	flags.StringVar(&job.To, "to", "", "write to this `TOPIC`")
 	flags.StringVar(&options.toServer, "to-server", "", "write to the cluster at `HOST:PORT` (default: the source's)")
 	options.toSecurity = addCommandConfigFlag(cmd, "to-command-config", "the cluster at --to-server")
-	flags.Var(&options.from, "from", "begin here (default: the start)")
-	flags.Var(&options.until, "until", "stop before this (default: the end as it is now)")
-	flags.BoolVar(&job.Follow, "follow", false, "go on into the live stream until interrupted")
+	addPositionFlag(cmd, &options.from, "from", "begin here (default start)", atStart)
+	addPositionFlag(cmd, &options.until, "until", "stop before this (default end, as it is now)", atEnd)
+	flags.BoolVarP(&job.Follow, "follow", "f", false, "go on into the live stream until interrupted")
 	addPartitionFlag(cmd, &job.Partition, "read only partition `N`")
 	flags.Float64Var(&job.Rate, "rate", 0, "write at most `N` records a second")
 	flags.Float64Var(&job.Speed, "speed", 0, "keep the gaps between the timestamps, played `X` times as fast")
-	flags.StringVar(&job.Group, "group", "", "keep the position in the source's consumer group `NAME`, and go on from it")
+	flags.StringVarP(&job.Group, "group", "g", "", "keep the position in the source's consumer `GROUP`, and go on from it")
+	completeFlag(cmd, "to", options.client.completeTopics())
+	completeFlag(cmd, "group", options.client.completeGroups())
+	addJSONFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("rate", "speed")
 	cmd.MarkFlagsMutuallyExclusive("until", "follow")
 	return cmd
@@ -53,16 +57,13 @@ func (o replayOptions) check(cmd *cobra.Command) error {
 			return usagef("--%s takes a number from 0.001 to 1000000000", name)
 		}
 	}
-	sameKind := o.from.text != "" && o.until.text != "" && o.from.time.IsZero() == o.until.time.IsZero()
 	switch {
 	case o.job.To == "":
 		return usagef("--to is missing: name the topic to write to")
 	case o.toSecurity.path != "" && o.toServer == "":
 		return usagef("--to-command-config needs --to-server")
-	case sameKind && (o.until.offset < o.from.offset || o.until.time.Before(o.from.time)):
-		return usagef("--until must not come before --from")
 	}
-	return nil
+	return checkRange(o.from, o.until)
 }
 
 func (o replayOptions) run(cmd *cobra.Command, topic string) error {
@@ -89,7 +90,7 @@ func (o replayOptions) run(cmd *cobra.Command, topic string) error {
 	output.clear()
 	switch {
 	case err == nil:
-		return printf(cmd, "replayed %s to %s\n", describeTotals(totals), oneLine(job.To))
+		return printResult(cmd, relayReport(totals), "replayed %s to %s", describeTotals(totals), job.To)
 	case totals.Records == 0:
 		return err
 	case job.Group == "":
@@ -99,7 +100,7 @@ func (o replayOptions) run(cmd *cobra.Command, topic string) error {
 }
 
 func replayBound(p position) *relay.Bound {
-	if p.text == "" {
+	if p.text == "" || p.word != "" { // The words stand for the defaults.
 		return nil
 	}
 	return &relay.Bound{Offset: p.offset, Time: p.time}

@@ -12,7 +12,15 @@ import (
 type restoreOptions struct {
 	backup.RestoreOptions
 	store storeOptions
-	until string
+}
+
+type restoreReport struct {
+	Generation          int64     `json:"generation"`
+	AsOf                time.Time `json:"as_of"`
+	Topics              int       `json:"topics"`
+	Partitions          int       `json:"partitions"`
+	RestoredBytes       int64     `json:"restored_bytes"`
+	AbortedTransactions int       `json:"aborted_transactions"`
 }
 
 func newRestoreCommand() *cobra.Command {
@@ -31,8 +39,9 @@ func newRestoreCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.Dir, "data-dir", "", "the new or empty `DIR` to build")
 	flags.StringSliceVar(&options.Topics, "topic", nil, "restore only this `TOPIC`, and the groups' offsets in it; may be repeated")
-	flags.StringVar(&options.until, "until", "", "leave out the records and commits from after this `TIME`")
+	flags.Var((*timeFlag)(&options.Until), "until", "leave out the records and commits from after this `TIME`")
 	flags.Int64Var(&options.Generation, "generation", 0, "restore generation `N`, not the newest")
+	addJSONFlag(cmd)
 	_ = cmd.MarkFlagRequired("data-dir") // It fails only for a flag that does not exist.
 	cmd.MarkFlagsMutuallyExclusive("until", "generation")
 	return cmd
@@ -44,10 +53,6 @@ func (o *restoreOptions) parse(cmd *cobra.Command) (err error) {
 		return usagef("--data-dir needs a directory")
 	case cmd.Flags().Changed("topic") && len(o.Topics) == 0:
 		return usagef("--topic needs a name")
-	case cmd.Flags().Changed("until"):
-		if o.Until, err = parseTime(o.until, time.Now()); err != nil {
-			return usagef("--until: %w", err)
-		}
 	}
 	if err := checkGeneration(cmd, o.Generation); err != nil {
 		return err
@@ -69,15 +74,19 @@ func (o *restoreOptions) run(cmd *cobra.Command) error {
 		return explainInterrupt(err, "no broker will start on the directory until a restore into it has finished")
 	}
 	last := restored.Generations[len(restored.Generations)-1]
+	report := restoreReport{last.Number, last.Taken, restored.Topics, restored.Partitions, restored.Bytes, restored.Aborted}
 	source := fmt.Sprintf("generation %d, as of %s", last.Number, describeTime(last.Taken))
 	if !o.Until.IsZero() && o.Until.Before(last.Taken) {
-		source = "the state at " + describeTime(o.Until)
+		source, report.AsOf = "the state at "+describeTime(o.Until), o.Until.UTC()
+	}
+	if wantsJSON(cmd) {
+		return printJSON(cmd, report)
 	}
 	aborted := ""
 	if restored.Aborted > 0 {
 		aborted = fmt.Sprintf(" Aborted %s.", plural(restored.Aborted, "open transaction"))
 	}
 	return printf(cmd, "Restored %s: %s, %s and %s.%s\nStart it with: broker serve --data-dir %s\n"+
-		"Retention then removes the records that have grown too old. To hold it off for a day, add --set log.initial.task.delay.ms=86400000\n",
+		"Retention then removes the records that have grown too old. To hold it off for a day, add --set log.initial.task.delay.ms=1d\n",
 		source, plural(restored.Topics, "topic"), plural(restored.Partitions, "partition"), describeSpeed(restored.Bytes, began), aborted, oneLine(o.Dir))
 }

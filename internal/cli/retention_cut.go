@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -21,6 +20,8 @@ type cutCommand struct {
 	extent func(extension.PartitionCut) (from, until, bytes int64)
 	// idle says why a partition has none.
 	idle string
+	// final says that it cannot be undone.
+	final bool
 
 	partition     int32
 	before        position
@@ -43,7 +44,8 @@ brings them back, and "broker retention purge" removes them. They also go when r
 when their disk runs short of room.
 
 ` + timeForms
-	cmd.Flags().Var(&c.before, "before", "the first offset or time that must stay readable")
+	cmd.Example = "  broker retention detach events --before -30d --dry-run\n  broker retention detach events --partition 2 --before 1500"
+	addPositionFlag(cmd, &c.before, "before", "the first offset or time that must stay readable")
 	_ = cmd.MarkFlagRequired("before") // It exists.
 	return cmd
 }
@@ -56,20 +58,26 @@ func newRetentionAttachCommand(client *clientOptions) *cobra.Command {
 	}
 	cmd := c.command("Check a topic's detached segments and bring them back", "attach in spite of damage")
 	cmd.Long = `Read a topic's detached segments and, if they are whole, make them readable again.`
+	cmd.Example = "  broker retention attach events"
 	return cmd
 }
 
 func newRetentionPurgeCommand(client *clientOptions) *cobra.Command {
 	c := &cutCommand{
 		client: client, operation: extension.Purge, verb: "purge", done: "purged", extent: approvedExtent,
-		idle: "nothing is detached", advice: "attach them again, or pass the holds with --force",
+		idle: "nothing is detached", advice: "attach them again, or pass the holds with --force", final: true,
 	}
-	return c.command("Remove a topic's detached segments for good", "pass holds")
+	cmd := c.command("Remove a topic's detached segments for good", "pass holds")
+	cmd.Example = "  broker retention purge events --dry-run\n  broker retention purge events --yes"
+	addYesFlag(cmd)
+	return cmd
 }
 
 func (c *cutCommand) command(short, forceUsage string) *cobra.Command {
 	cmd := &cobra.Command{Use: c.verb + " TOPIC", Short: short, Args: wantArgs("TOPIC"), RunE: c.run}
-	addPartitionFlag(cmd, &c.partition, "only this partition")
+	cmd.ValidArgsFunction = firstArg(c.client.completeTopics())
+	addJSONFlag(cmd)
+	addPartitionFlag(cmd, &c.partition, "only partition `N`")
 	cmd.Flags().BoolVar(&c.force, "force", false, forceUsage)
 	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "print what would happen, and change nothing")
 	return cmd
@@ -81,6 +89,11 @@ func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
 		request.Partition = &c.partition
 	}
 	action := fmt.Sprintf("%s records of topic %q", c.verb, request.Topic)
+	if c.final && !c.dryRun && asks(cmd) {
+		if err := c.confirm(cmd, request, action); err != nil {
+			return err
+		}
+	}
 	return c.client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) error {
 		response, err := c.operation.Send(ctx, broker, request)
 		if err != nil {
@@ -91,10 +104,13 @@ func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
 			if cut.Error != "" {
 				failures++
 			}
-			if line := c.describe(cut, response.Refused); line != "" {
-				err = errors.Join(err, printf(cmd, "%s-%d: %s\n", cut.Topic, cut.Partition, oneLine(line)))
-			}
 		}
+		err = printEach(cmd, response.Partitions, func(cut extension.PartitionCut) string {
+			if line := c.describe(cut, response.Refused); line != "" {
+				return fmt.Sprintf("%s-%d: %s", cut.Topic, cut.Partition, line)
+			}
+			return ""
+		})
 		switch {
 		case response.Refused:
 			return fmt.Errorf("cannot %s, and nothing was changed; %s", action, c.advice)
@@ -103,6 +119,25 @@ func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
 		}
 		return err
 	})
+}
+
+// confirm asks nothing if the request would be refused or remove nothing.
+func (c *cutCommand) confirm(cmd *cobra.Command, request extension.CutRequest, action string) error {
+	request.DryRun = true
+	var preview extension.CutResponse
+	err := c.client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+		preview, err = c.operation.Send(ctx, broker, request)
+		return ownRefusal(action, err)
+	})
+	var offsets, total int64
+	for _, cut := range preview.Partitions {
+		from, until, bytes := c.extent(cut)
+		offsets, total = offsets+until-from, total+bytes
+	}
+	if err != nil || preview.Refused || offsets == 0 {
+		return err
+	}
+	return confirm(cmd, "remove %s of detached records, at %s of %s, for good", describeBytes(total), plural(offsets, "offset"), request.Topic)
 }
 
 // describe returns "" for a partition that has no part in a refusal.

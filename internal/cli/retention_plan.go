@@ -12,7 +12,6 @@ import (
 )
 
 func newRetentionPlanCommand(client *clientOptions) *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "plan [TOPIC]",
 		Short: "Print what retention would cut now, and who blocks it",
@@ -21,21 +20,20 @@ func newRetentionPlanCommand(client *clientOptions) *cobra.Command {
 PROPOSED is the start offset that retention.ms and retention.bytes ask for, and APPROVED the one that the
 holds allow. FREES is the size of the segments before APPROVED, and HELD of those from there to PROPOSED.
 PASSES names the groups and holds that would lose records.`,
-		Args: func(cmd *cobra.Command, args []string) error { return wantArgs()(cmd, args[min(len(args), 1):]) },
+		Example:           "  broker retention plan\n  broker retention plan events --json",
+		ValidArgsFunction: firstArg(client.completeTopics()),
+		Args:              func(cmd *cobra.Command, args []string) error { return wantArgs()(cmd, args[min(len(args), 1):]) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
 				plan, err := extension.PlanRetention.Send(ctx, broker, extension.PlanRequest{Topic: cmp.Or(args...)})
-				switch {
-				case err != nil:
+				if err != nil {
 					return ownRefusal("plan retention", err)
-				case asJSON:
-					return printJSON(cmd, append([]extension.PartitionCut{}, plan.Partitions...))
 				}
-				return printPlan(cmd, plan.Partitions)
+				return printReport(cmd, orEmpty(plan.Partitions), func() error { return printPlan(cmd, plan.Partitions) })
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print an array of objects")
+	addJSONFlag(cmd)
 	return cmd
 }
 

@@ -98,6 +98,11 @@ var kafkaFlags = map[string]string{
 	"consume --topic":           "give the topic as an argument",
 	"produce --producer.config": "give the file with --command-config",
 	"consume --consumer.config": "give the file with --command-config",
+	"consume --max-messages":    "give the number with --count",
+	"consume --offset":          "give the offset with --from",
+	"describe --topic":          "give the topic as an argument",
+	"delete --topic":            "give the topic as an argument",
+	"alter --delete-config":     "give the key with --unset",
 	"consume --from-beginning":  "reading from the start is the default",
 }
 
@@ -160,17 +165,4 @@ func wantArgs(names ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
-}
-
-// parseSettings reads the values of --set. The last value of a key counts.
-func parseSettings(pairs []string) (map[string]string, error) {
-	settings := map[string]string{}
-	for _, pair := range pairs {
-		key, value, found := strings.Cut(pair, "=")
-		if key = strings.TrimSpace(key); !found || key == "" {
-			return nil, usagef("--set takes KEY=VALUE, not %q", pair)
-		}
-		settings[key] = value
-	}
-	return settings, nil
 }

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -17,19 +19,36 @@ type topicAlterOptions struct {
 	set, unset []string
 }
 
+// topicChange is what alter has done. Partitions is nil if none were added.
+type topicChange struct {
+	Topic      string            `json:"topic"`
+	Set        map[string]string `json:"set"`
+	Unset      []string          `json:"unset"`
+	Partitions *int32            `json:"partitions"`
+}
+
 func newTopicAlterCommand(client *clientOptions) *cobra.Command {
 	options := topicAlterOptions{client: client}
 	cmd := &cobra.Command{
-		Use:     "alter TOPIC",
-		Short:   "Change a topic's settings, or add partitions",
-		Example: "  broker topic alter events --set retention.ms=3600000 --unset retention.bytes",
-		Args:    wantArgs("TOPIC"),
-		RunE:    func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+		Use:   "alter TOPIC",
+		Short: "Change a topic's settings, or add partitions",
+		Long: `Change a topic's settings, or add partitions. It asks first if the new retention or cleanup.policy
+would give up records that the topic has now.`,
+		Example: `  broker topic alter events --set retention.ms=36h --unset retention.bytes
+  broker topic alter events --partitions 12`,
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(client.completeTopics()),
+		RunE:              func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
-	cmd.Flags().StringArrayVar(&options.set, "set", nil, "give a topic setting as `KEY=VALUE`; may be repeated")
+	addTopicSettingsFlag(cmd, &options.set, "give it the setting")
 	cmd.Flags().StringArrayVar(&options.unset, "unset", nil, "return the setting `KEY` to the broker's default; may be repeated")
+	completeFlag(cmd, "unset", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return slices.Sorted(maps.Keys(config.TopicChoices())), cobra.ShellCompDirectiveNoFileComp
+	})
 	cmd.Flags().Int32Var(&options.partitions, "partitions", 0, "grow it to `N` partitions")
 	cmd.MarkFlagsOneRequired("set", "unset", "partitions")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
 	return cmd
 }
 
@@ -45,27 +64,44 @@ func (o topicAlterOptions) run(cmd *cobra.Command, topic string) error {
 	for _, key := range o.unset {
 		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
 	}
+	if slices.ContainsFunc(changes, func(change kadm.AlterConfig) bool { return slices.Contains(cleanupKeys, change.Name) }) {
+		err := o.client.confirmAfter(cmd, func(ctx context.Context, admin *kadm.Client) (string, error) {
+			return describeLoss(ctx, admin, topic, changes)
+		})
+		if err != nil {
+			return err
+		}
+	}
 	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
 		if err := o.checkUnset(ctx, admin, topic); err != nil {
 			return err
 		}
-		if len(changes) > 0 {
-			if err := changeSettings(ctx, cmd, admin, topic, changes); err != nil {
+		if err := changeSettings(ctx, admin, topic, changes); err != nil {
+			return err
+		}
+		done := topicChange{Topic: topic, Set: settings, Unset: orEmpty(o.unset)}
+		if cmd.Flags().Changed("partitions") {
+			if err = addPartitions(ctx, admin, topic, o.partitions); err == nil {
+				done.Partitions = &o.partitions
+			} else if len(changes) == 0 {
 				return err
 			}
 		}
-		if !cmd.Flags().Changed("partitions") {
-			return nil
-		}
-		grown, err := admin.UpdatePartitions(ctx, int(o.partitions), topic)
-		if err == nil {
-			err = grown[topic].Err
-		}
-		if err != nil {
-			return refusal(fmt.Sprintf("add partitions to topic %q", topic), err, grown[topic].ErrMessage)
-		}
-		return printf(cmd, "%s now has %s\n", topic, plural(int64(o.partitions), "partition"))
+		return cmp.Or(err, printReport(cmd, done, func() error { return done.print(cmd) }))
 	})
+}
+
+func (c topicChange) print(cmd *cobra.Command) (err error) {
+	for _, key := range slices.Sorted(maps.Keys(c.Set)) {
+		err = cmp.Or(err, printLine(cmd, "%s now has %s", c.Topic, describeSetting(key, c.Set[key])))
+	}
+	for _, key := range c.Unset {
+		err = cmp.Or(err, printLine(cmd, "%s now inherits %s", c.Topic, key))
+	}
+	if c.Partitions != nil {
+		err = cmp.Or(err, printLine(cmd, "%s now has %s", c.Topic, plural(int64(*c.Partitions), "partition")))
+	}
+	return err
 }
 
 // checkUnset catches a mistyped key, which a broker would delete without complaint.
@@ -85,14 +121,19 @@ func (o topicAlterOptions) checkUnset(ctx context.Context, admin *kadm.Client, t
 	return nil
 }
 
-func changeSettings(ctx context.Context, cmd *cobra.Command, admin *kadm.Client, topic string, changes []kadm.AlterConfig) error {
+func changeSettings(ctx context.Context, admin *kadm.Client, topic string, changes []kadm.AlterConfig) error {
+	if len(changes) == 0 {
+		return nil
+	}
 	var result kadm.AlterConfigsResponse
 	results, err := admin.AlterTopicConfigs(ctx, changes, topic)
 	if err == nil {
 		result, err = results.On(topic, func(r *kadm.AlterConfigsResponse) error { return r.Err })
 	}
-	if err != nil {
-		return refusal(fmt.Sprintf("change the settings of topic %q", topic), err, result.ErrMessage)
-	}
-	return printf(cmd, "changed %s of %s\n", plural(int64(len(changes)), "setting"), topic)
+	return refusal(fmt.Sprintf("change the settings of topic %q", topic), err, result.ErrMessage)
+}
+
+func addPartitions(ctx context.Context, admin *kadm.Client, topic string, total int32) error {
+	grown, err := admin.UpdatePartitions(ctx, int(total), topic)
+	return refusal(fmt.Sprintf("add partitions to topic %q", topic), cmp.Or(err, grown[topic].Err), grown[topic].ErrMessage)
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/cordwood/cordwood/internal/uuid"
 )
 
 // brokerDefault, as a count of partitions or replicas, leaves the choice to the broker.
@@ -18,18 +20,27 @@ type topicCreateOptions struct {
 	settings   []string
 }
 
+type createdTopic struct {
+	Topic             string `json:"topic"`
+	ID                string `json:"id"`
+	Partitions        int32  `json:"partitions"`
+	ReplicationFactor int16  `json:"replication_factor"`
+}
+
 func newTopicCreateCommand(client *clientOptions) *cobra.Command {
 	options := topicCreateOptions{client: client}
 	cmd := &cobra.Command{
-		Use:     "create TOPIC",
-		Short:   "Create a topic",
-		Example: "  broker topic create prices --partitions 6 --set cleanup.policy=compact",
-		Args:    wantArgs("TOPIC"),
-		RunE:    func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
+		Use:   "create TOPIC",
+		Short: "Create a topic",
+		Example: `  broker topic create events --partitions 6 --set retention.ms=7d --set retention.bytes=10GiB
+  broker topic create prices --replication-factor 3 --set cleanup.policy=compact`,
+		Args: wantArgs("TOPIC"),
+		RunE: func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
 	cmd.Flags().Int32Var(&options.partitions, "partitions", 0, "give it `N` partitions (default: the broker's num.partitions)")
 	cmd.Flags().Int16Var(&options.factor, "replication-factor", 0, "keep `N` copies of each (default: the broker's default.replication.factor)")
-	cmd.Flags().StringArrayVar(&options.settings, "set", nil, "give a topic setting as `KEY=VALUE`; may be repeated")
+	addTopicSettingsFlag(cmd, &options.settings, "give it the setting")
+	addJSONFlag(cmd)
 	return cmd
 }
 
@@ -48,12 +59,8 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 	if err != nil {
 		return err
 	}
-	configs := map[string]*string{}
-	for key, value := range settings {
-		configs[key] = &value
-	}
 	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-		created, err := admin.CreateTopic(ctx, o.partitions, o.factor, configs, topic)
+		created, err := admin.CreateTopic(ctx, o.partitions, o.factor, topicConfigs(settings), topic)
 		if err != nil {
 			return refusal(fmt.Sprintf("create topic %q", topic), err, created.ErrMessage)
 		}
@@ -61,6 +68,6 @@ func (o topicCreateOptions) run(cmd *cobra.Command, topic string) error {
 		if created.ReplicationFactor > 1 {
 			size += fmt.Sprintf(" of %d replicas", created.ReplicationFactor)
 		}
-		return printf(cmd, "created %s with %s\n", topic, size)
+		return printResult(cmd, createdTopic{topic, uuid.String(created.ID), created.NumPartitions, created.ReplicationFactor}, "created %s with %s", topic, size)
 	})
 }

@@ -1,120 +1,132 @@
 package cli
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/cordwood/cordwood/internal/uuid"
 )
 
-type topicDescribeOptions struct {
-	client      *clientOptions
-	allSettings bool
+type topicDescription struct {
+	Topic string `json:"topic"`
+	ID    string `json:"id"`
+	// Settings is nil if the user may not see them.
+	Settings   map[string]string      `json:"settings"`
+	Partitions []partitionDescription `json:"partitions"`
+	inCluster  bool
+}
+
+// partitionDescription has nil for what is not known.
+type partitionDescription struct {
+	Partition   int32          `json:"partition"`
+	Leader      *int32         `json:"leader"`
+	Replicas    []int32        `json:"replicas"`
+	InSync      []int32        `json:"in_sync"`
+	StartOffset *int64         `json:"start_offset"`
+	EndOffset   *int64         `json:"end_offset"`
+	SizeBytes   *int64         `json:"size_bytes"`
+	Directory   *string        `json:"directory"`
+	Move        *partitionMove `json:"move"`
+}
+
+type partitionMove struct {
+	Directory   string `json:"directory"`
+	OffsetsLeft int64  `json:"offsets_left"`
 }
 
 func newTopicDescribeCommand(client *clientOptions) *cobra.Command {
-	options := topicDescribeOptions{client: client}
+	var allSettings bool
 	cmd := &cobra.Command{
 		Use:   "describe TOPIC",
 		Short: "Print a topic's settings, and each partition's replicas, offsets, size and directory",
-		Args:  wantArgs("TOPIC"),
+		Example: `  broker topic describe events
+  broker topic describe events --all-settings --json`,
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(client.completeTopics()),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-				return options.run(ctx, cmd, admin, args[0])
+				description, err := describeTopic(ctx, admin, args[0], allSettings)
+				if err != nil {
+					return err
+				}
+				return printReport(cmd, description, func() error { return description.print(cmd) })
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&options.allSettings, "all-settings", false, "print inherited settings too")
+	cmd.Flags().BoolVar(&allSettings, "all-settings", false, "print inherited settings too")
+	addJSONFlag(cmd)
 	return cmd
 }
 
-func (o topicDescribeOptions) run(ctx context.Context, cmd *cobra.Command, admin *kadm.Client, name string) error {
+func describeTopic(ctx context.Context, admin *kadm.Client, name string, allSettings bool) (d topicDescription, _ error) {
 	topic, err := lookUpTopic(ctx, admin, name, allPartitions)
 	if err != nil {
-		return err
-	}
-	settings, err := describeSettings(ctx, admin, name)
-	if err != nil {
-		return err
-	}
-	dirs, err := describeDirs(ctx, admin, topic)
-	if err != nil {
-		return refusal("describe the log directories", err, "")
-	}
-
-	lines := []string{"Topic:\t" + name, "ID:\t" + uuid.String(topic.ID)}
-	for _, setting := range settings {
-		if o.allSettings || setting.Source == kmsg.ConfigSourceDynamicTopicConfig {
-			lines = append(lines, fmt.Sprintf("Setting:\t%s=%s", setting.Key, setting.MaybeValue()))
-		}
+		return d, err
 	}
 	brokers, err := admin.ListBrokers(ctx)
 	if err != nil {
-		return refusal("list the brokers", err, "")
+		return d, refusal("list the brokers", err, "")
 	}
-	inCluster, header := len(brokers) > 1 || topic.Partitions.NumReplicas() > 1, "PARTITION"
-	if inCluster {
-		header += "\tLEADER\tREPLICAS\tIN SYNC"
+	d = topicDescription{Topic: name, ID: uuid.String(topic.ID), inCluster: len(brokers) > 1 || topic.Partitions.NumReplicas() > 1}
+	if settings, err := describeSettings(ctx, admin, name); err == nil {
+		d.Settings = settingValues(slices.DeleteFunc(settings, func(s kadm.Config) bool {
+			return !allSettings && s.Source != kmsg.ConfigSourceDynamicTopicConfig
+		}))
+	} else if allSettings || !errors.Is(err, kerr.TopicAuthorizationFailed) {
+		return d, err
 	}
-	lines = append(lines, "", header+"\tSTART\tEND\tBYTES\tDIRECTORY")
-	for index, offsets := range listSpans(ctx, admin, topic) {
-		partition, line := topic.Partitions[int32(index)], fmt.Sprint(index)
-		if inCluster {
-			line += fmt.Sprintf("\t%s\t%s\t%s", describeNode(partition.Leader), describeNodes(partition.Replicas), describeNodes(partition.ISR))
+	spans, dirs := listSpans(ctx, admin, topic), describeLeaderDirs(ctx, admin, kadm.TopicDetails{name: topic})
+	for index, offsets := range spans {
+		partition := topic.Partitions[int32(index)]
+		p := partitionDescription{Partition: partition.Partition, Replicas: orEmpty(partition.Replicas), InSync: orEmpty(partition.ISR)}
+		if partition.Leader >= 0 {
+			p.Leader = &partition.Leader
 		}
-		lines = append(lines, line+"\t"+describePartition(partition, offsets, dirs[partition.Leader]))
+		if offsets.err == nil {
+			p.StartOffset, p.EndOffset = &offsets.start, &offsets.end
+		}
+		if replica := dirs.find(partition, false); replica != nil {
+			p.SizeBytes, p.Directory = &replica.Size, &replica.Dir
+		}
+		if replica := dirs.find(partition, true); replica != nil {
+			p.Move = &partitionMove{Directory: replica.Dir, OffsetsLeft: replica.OffsetLag}
+		}
+		d.Partitions = append(d.Partitions, p)
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	_, err = fmt.Fprintln(table, strings.Join(lines, "\n"))
-	return cmp.Or(err, table.Flush())
+	return d, nil
 }
 
-// describeDirs asks each leader by itself, because asking for the whole topic fails if any partition is
-// offline.
-func describeDirs(ctx context.Context, admin *kadm.Client, topic kadm.TopicDetail) (_ map[int32]kadm.DescribedLogDirs, err error) {
-	dirs, wanted := map[int32]kadm.DescribedLogDirs{}, kadm.TopicDetails{topic.Topic: topic}.TopicsSet()
-	for _, partition := range topic.Partitions {
-		if _, asked := dirs[partition.Leader]; !asked && partition.Err == nil {
-			if dirs[partition.Leader], err = admin.DescribeBrokerLogDirs(ctx, partition.Leader, wanted); err != nil {
-				return nil, err
-			}
+func (d topicDescription) print(cmd *cobra.Command) error {
+	head := [][]string{{"Topic:", d.Topic}, {"ID:", d.ID}}
+	if d.Settings == nil {
+		head = append(head, []string{"Settings:", "not shown to this user"})
+	}
+	for _, key := range slices.Sorted(maps.Keys(d.Settings)) {
+		head = append(head, []string{"Setting:", describeSetting(key, d.Settings[key])})
+	}
+	rows := [][]string{{"PARTITION", "LEADER", "REPLICAS", "IN SYNC", "START", "END", "SIZE", "DIRECTORY"}}
+	for _, p := range d.Partitions {
+		place := orDash(p.Directory)
+		if p.StartOffset == nil {
+			place = "offline; the broker's log says why"
+		} else if p.Move != nil {
+			place += fmt.Sprintf(", moving to %s with %s to go", p.Move.Directory, plural(p.Move.OffsetsLeft, "offset"))
 		}
+		rows = append(rows, []string{
+			fmt.Sprint(p.Partition), orDash(p.Leader), describeNodes(p.Replicas), describeNodes(p.InSync),
+			orDash(p.StartOffset), orDash(p.EndOffset), describeSize(p.SizeBytes), place,
+		})
 	}
-	return dirs, nil
-}
-
-// describeSettings returns all of a topic's settings, in order of name.
-func describeSettings(ctx context.Context, admin *kadm.Client, topic string) ([]kadm.Config, error) {
-	var resource kadm.ResourceConfig
-	resources, err := admin.DescribeTopicConfigs(ctx, topic)
-	if err == nil {
-		resource, err = resources.On(topic, func(r *kadm.ResourceConfig) error { return r.Err })
+	for i := 0; i < len(rows) && !d.inCluster; i++ {
+		rows[i] = slices.Delete(rows[i], 1, 4)
 	}
-	slices.SortFunc(resource.Configs, func(a, b kadm.Config) int { return cmp.Compare(a.Key, b.Key) })
-	return resource.Configs, refusal(fmt.Sprintf("read the settings of topic %q", topic), err, resource.ErrMessage)
-}
-
-func describePartition(partition kadm.PartitionDetail, offsets span, dirs kadm.DescribedLogDirs) string {
-	if offsets.err != nil {
-		return "-\t-\t-\toffline; the broker's log says why"
-	}
-	var current kadm.DescribedLogDirPartition
-	var moving string
-	for _, dir := range dirs {
-		switch replica, found := dir.Topics.Lookup(partition.Topic, partition.Partition); {
-		case found && replica.IsFuture:
-			moving = fmt.Sprintf(", moving to %s with %s to go", replica.Dir, plural(replica.OffsetLag, "offset"))
-		case found:
-			current = replica
-		}
-	}
-	return fmt.Sprintf("%d\t%d\t%d\t%s%s", offsets.start, offsets.end, current.Size, current.Dir, moving)
+	return printf(cmd, "%s\n%s", formatTable(head), formatTable(rows))
 }

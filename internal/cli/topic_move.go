@@ -14,13 +14,21 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
+type startedMove struct {
+	Topic     string `json:"topic"`
+	Partition int32  `json:"partition"`
+	Directory string `json:"directory"`
+}
+
 func newTopicMoveCommand(client *clientOptions) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "move TOPIC PARTITION DIR",
 		Short: "Move a partition to another log directory",
 		Long: `Start moving a partition to another of the broker's log directories, given by its absolute path.
 The partition stays in service. "broker topic describe" shows how far the move has come.`,
-		Args: wantArgs("TOPIC", "PARTITION", "DIR"),
+		Example:           "  broker topic move events 3 /disk2/cordwood",
+		ValidArgsFunction: firstArg(client.completeTopics()),
+		Args:              wantArgs("TOPIC", "PARTITION", "DIR"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			partition, err := strconv.ParseUint(args[1], 10, 31)
 			if err != nil {
@@ -30,10 +38,12 @@ The partition stays in service. "broker topic describe" shows how far the move h
 				if err := movePartition(ctx, admin, args[0], int32(partition), args[2]); err != nil {
 					return err
 				}
-				return printf(cmd, "moving %s-%d to %s\n", args[0], partition, args[2])
+				return printResult(cmd, startedMove{args[0], int32(partition), args[2]}, "moving %s-%d to %s", args[0], partition, args[2])
 			})
 		},
 	}
+	addJSONFlag(cmd)
+	return cmd
 }
 
 func movePartition(ctx context.Context, admin *kadm.Client, name string, partition int32, dir string) error {

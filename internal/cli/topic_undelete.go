@@ -14,6 +14,18 @@ import (
 	"github.com/cordwood/cordwood/internal/extension"
 )
 
+type undeletableTopic struct {
+	topicIdentity
+	Partitions int32     `json:"partitions"`
+	Deleted    time.Time `json:"deleted"`
+	KeptUntil  time.Time `json:"kept_until"`
+}
+
+type undeletedTopic struct {
+	topicIdentity
+	AbortedTransactions int `json:"aborted_transactions"`
+}
+
 func newTopicUndeleteCommand(client *clientOptions) *cobra.Command {
 	var id string
 	cmd := &cobra.Command{
@@ -21,6 +33,8 @@ func newTopicUndeleteCommand(client *clientOptions) *cobra.Command {
 		Short: "Bring a deleted topic back, or list those that can be",
 		Long: `Bring a deleted topic back with its id, settings, records and groups' offsets, within undelete.window.ms
 of its deletion. Its name must be free. Without TOPIC, list the topics that can be undeleted.`,
+		Example:           "  broker topic undelete\n  broker topic undelete events",
+		ValidArgsFunction: firstArg(client.completeDeleted()),
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 && id == "" {
 				return nil
@@ -37,6 +51,7 @@ of its deletion. Its name must be free. Without TOPIC, list the topics that can 
 		},
 	}
 	cmd.Flags().StringVar(&id, "id", "", "the topic's `ID`, if several of that name were deleted")
+	addJSONFlag(cmd)
 	return cmd
 }
 
@@ -45,13 +60,25 @@ func listDeleted(ctx context.Context, cmd *cobra.Command, broker *kgo.Client) er
 	if err != nil {
 		return ownRefusal("list the deleted topics", err)
 	}
+	var topics []undeletableTopic
 	rows := [][]string{{"TOPIC", "ID", "PARTITIONS", "DELETED", "KEPT UNTIL"}}
 	for _, topic := range deleted.Topics {
+		topics = append(topics, undeletableTopic{topicIdentity{topic.Name, topic.ID.String()}, topic.Partitions, topic.Deleted, topic.Until})
 		rows = append(rows, []string{
-			topic.Name, topic.ID.String(), fmt.Sprint(topic.Partitions), topic.Deleted.Local().Format(time.DateTime), topic.Until.Local().Format(time.DateTime),
+			topic.Name, topic.ID.String(), fmt.Sprint(topic.Partitions), describeTime(topic.Deleted), describeTime(topic.Until),
 		})
 	}
-	return printTable(cmd, rows)
+	return printReport(cmd, orEmpty(topics), func() error { return printTable(cmd, rows) })
+}
+
+func (o *clientOptions) completeDeleted() cobra.CompletionFunc {
+	return o.completeWith(func(ctx context.Context, broker *kgo.Client) (names []string, _ error) {
+		deleted, err := extension.ListDeleted.Send(ctx, broker, struct{}{})
+		for _, topic := range deleted.Topics {
+			names = append(names, topic.Name)
+		}
+		return names, err
+	})
 }
 
 // findDeleted returns at least one deleted topic of that name and, unless it is "", that id.
@@ -74,35 +101,56 @@ func undelete(ctx context.Context, cmd *cobra.Command, broker *kgo.Client, name,
 		return fmt.Errorf(`cannot %s: %d of that name were deleted; "broker topic undelete" lists them, and --id chooses one`, action, len(topics))
 	}
 	response, err := extension.Undelete.Send(ctx, broker, extension.DeletedTopicRequest{ID: topics[0].ID})
+	report := undeletedTopic{topicIdentity{name, topics[0].ID.String()}, response.Aborted}
 	switch {
 	case errors.Is(err, kerr.TopicAlreadyExists):
 		return fmt.Errorf("cannot %s: another topic has its name now, perhaps one that a client created by using it; delete that one first", action)
 	case err != nil:
 		return ownRefusal(action, err)
 	case response.Aborted > 0:
-		return printf(cmd, "undeleted %s, and aborted %s left open in its partitions\n", name, plural(response.Aborted, "transaction"))
+		return printResult(cmd, report, "undeleted %s, and aborted %s left open in its partitions", name, plural(response.Aborted, "transaction"))
 	}
-	return printf(cmd, "undeleted %s\n", name)
+	return printResult(cmd, report, "undeleted %s", name)
 }
 
 func newTopicPurgeCommand(client *clientOptions) *cobra.Command {
 	var id string
 	cmd := &cobra.Command{
-		Use:   "purge TOPIC",
-		Short: "Free a deleted topic's space now, so that it cannot be undeleted",
-		Args:  wantArgs("TOPIC"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) error {
-				topics, err := findDeleted(ctx, broker, args[0], id)
-				for i := 0; i < len(topics) && err == nil; i++ {
-					if _, err = extension.PurgeDeleted.Send(ctx, broker, extension.DeletedTopicRequest{ID: topics[i].ID}); err == nil {
-						err = printf(cmd, "purged the deleted topic %s with id %s\n", args[0], topics[i].ID)
-					}
-				}
-				return ownRefusal(fmt.Sprintf("purge topic %q", args[0]), err)
-			})
-		},
+		Use:               "purge TOPIC",
+		Short:             "Free a deleted topic's space now, so that it cannot be undeleted",
+		Example:           "  broker topic purge events",
+		Args:              wantArgs("TOPIC"),
+		ValidArgsFunction: firstArg(client.completeDeleted()),
+		RunE:              func(cmd *cobra.Command, args []string) error { return purgeDeleted(cmd, client, args[0], id) },
 	}
 	cmd.Flags().StringVar(&id, "id", "", "only the deleted topic with this `ID`, and not all of that name")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
 	return cmd
+}
+
+func purgeDeleted(cmd *cobra.Command, client *clientOptions, name, id string) error {
+	action := fmt.Sprintf("purge topic %q", name)
+	var topics []extension.DeletedTopic
+	err := client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+		topics, err = findDeleted(ctx, broker, name, id)
+		return ownRefusal(action, err)
+	})
+	if err == nil {
+		err = confirm(cmd, "remove the records of %s named %s for good", plural(len(topics), "deleted topic"), name)
+	}
+	if err != nil {
+		return err
+	}
+	return client.exchangePatiently(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+		var purged []topicIdentity
+		for i := 0; i < len(topics) && err == nil; i++ {
+			if _, err = extension.PurgeDeleted.Send(ctx, broker, extension.DeletedTopicRequest{ID: topics[i].ID}); err == nil {
+				purged = append(purged, topicIdentity{name, topics[i].ID.String()})
+			}
+		}
+		return errors.Join(ownRefusal(action, err), printEach(cmd, purged, func(t topicIdentity) string {
+			return fmt.Sprintf("purged the deleted topic %s with id %s", t.Topic, t.ID)
+		}))
+	})
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func newVerifyCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "verify PATH",
 		Short: "Check a data directory, a partition or a file",
 		Long: "Checks checksums, offset order, indexes, checkpoints, the journal and the metadata, and lists every problem.\n" +
@@ -23,6 +23,23 @@ func newVerifyCommand() *cobra.Command {
 			return runVerify(&fileReport{cmd: cmd}, args[0])
 		},
 	}
+	addJSONFlag(cmd)
+	return cmd
+}
+
+type verification struct {
+	Partitions   int           `json:"partitions"`
+	Segments     int           `json:"segments"`
+	CheckedBytes int64         `json:"checked_bytes"`
+	Problems     []fileFinding `json:"problems"`
+	Notes        []fileFinding `json:"notes"`
+}
+
+// fileFinding is an inspect.Finding in JSON. A note has no remedy.
+type fileFinding struct {
+	Path   string `json:"path"`
+	Text   string `json:"text"`
+	Remedy string `json:"remedy,omitempty"`
 }
 
 func runVerify(report *fileReport, path string) error {
@@ -35,6 +52,9 @@ func runVerify(report *fileReport, path string) error {
 	}
 	report.line("Checked %s, %s and %s: %s.", plural(summary.Partitions, "partition"), plural(summary.Segments, "segment"),
 		describeBytes(summary.Bytes), plural(summary.Problems, "problem"))
+	if wantsJSON(report.cmd) {
+		report.err = printJSON(report.cmd, verification{summary.Partitions, summary.Segments, summary.Bytes, orEmpty(report.problems), orEmpty(report.notes)})
+	}
 	switch {
 	case report.err != nil || summary.Problems == 0:
 		return report.err
@@ -53,31 +73,43 @@ func explainInterrupt(err error, consequence string) error {
 	return err
 }
 
-// fileReport prints what verify and repair find. It keeps the first failure to print.
+// fileReport prints what verify and repair find or, with --json, gathers it. It keeps the first failure to print.
 type fileReport struct {
 	cmd          *cobra.Command
 	withRemedies bool
 	bar          *progressBar
 	err          error
+
+	problems, notes []fileFinding
+	changes         []string
 }
 
 func (r *fileReport) options() inspect.Options {
 	r.bar = newProgressBar(r.cmd, "checked", describeBytes)
-	return inspect.Options{Report: r.finding, Progress: r.bar.update, Changed: func(line string) { r.line("repair: %s", line) }}
+	return inspect.Options{Report: r.finding, Progress: r.bar.update, Changed: r.change}
+}
+
+func (r *fileReport) change(text string) {
+	r.changes = append(r.changes, text)
+	r.line("repair: %s", text)
 }
 
 func (r *fileReport) line(format string, args ...any) {
-	r.bar.clear()
-	r.err = cmp.Or(r.err, printf(r.cmd, format+"\n", args...))
+	if !wantsJSON(r.cmd) {
+		r.bar.clear()
+		r.err = cmp.Or(r.err, printLine(r.cmd, format, args...))
+	}
 }
 
 func (r *fileReport) finding(f inspect.Finding) {
-	switch {
-	case !f.IsProblem():
+	if !f.IsProblem() {
+		r.notes = append(r.notes, fileFinding{Path: f.Path, Text: f.Text})
 		r.line("note: %s", f)
-	case r.withRemedies:
-		r.line("problem: %s\n  remedy: %s", f, f.Remedy)
-	default:
-		r.line("problem: %s", f)
+		return
+	}
+	r.problems = append(r.problems, fileFinding{f.Path, f.Text, f.Remedy.String()})
+	r.line("problem: %s", f)
+	if r.withRemedies {
+		r.line("  remedy: %s", f.Remedy)
 	}
 }

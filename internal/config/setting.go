@@ -92,7 +92,9 @@ type kind struct {
 	accepts string
 	// reason explains a limit that Kafka does not have.
 	reason string
-	read   func(text string) (value, bool)
+	// words are the values that it names, if it takes only some. read may refuse a few of them.
+	words []string
+	read  func(text string) (value, bool)
 }
 
 func (k kind) parse(text string) (value, error) {
@@ -166,19 +168,23 @@ func double(accepts string, allowed func(float64) bool) kind {
 }
 
 func oneOf(choices ...string) kind {
-	return anyText.where("one of "+strings.Join(choices, ", "), func(v value) bool {
+	k := anyText
+	k.words = choices
+	return k.where("one of "+strings.Join(choices, ", "), func(v value) bool {
 		return slices.Contains(choices, v.text)
 	})
 }
 
 func listOf(choices ...string) kind {
-	return anyList.where("a list of "+strings.Join(choices, ", "), func(v value) bool {
+	k := anyList
+	k.words = choices
+	return k.where("a list of "+strings.Join(choices, ", "), func(v value) bool {
 		return !slices.ContainsFunc(v.list, func(item string) bool { return !slices.Contains(choices, item) })
 	})
 }
 
 var (
-	boolean = kind{configType: kmsg.ConfigTypeBoolean, accepts: "true or false", read: func(text string) (value, bool) {
+	boolean = kind{configType: kmsg.ConfigTypeBoolean, accepts: "true or false", words: []string{"true", "false"}, read: func(text string) (value, bool) {
 		text = strings.ToLower(text)
 		return value{text: text, boolean: text == "true"}, text == "true" || text == "false"
 	}}

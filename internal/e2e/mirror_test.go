@@ -26,7 +26,7 @@ func (s site) mirror(source site, arguments ...string) job {
 
 func (s site) promote(source site, arguments ...string) job {
 	s.t.Helper()
-	return s.launch(append([]string{"mirror", "promote", "--from", source.Addr, "--quiet-for", "0s"}, arguments...)...)
+	return s.launch(append([]string{"mirror", "promote", "--yes", "--from", source.Addr, "--quiet-for", "0s"}, arguments...)...)
 }
 
 // transact writes to three partitions of "orders" until the function that it returns is called. Two
@@ -76,7 +76,7 @@ func TestMirrorGoesOnAfterKills(t *testing.T) {
 		check(t, target.Start())
 	}
 	target.awaitGrowth("orders")
-	target.launch("mirror", "promote", "orders", "--from", source.Addr, "--quiet-for", "2s").expect(1, "still being written to")
+	target.launch("mirror", "promote", "--yes", "orders", "--from", source.Addr, "--quiet-for", "2s").expect(1, "still being written to")
 	rival.kill()
 	stop()
 	source.Kill()
@@ -215,7 +215,7 @@ func TestMirrorTakesNoOtherWritesUntilPromoted(t *testing.T) {
 
 	target.promote(source, "log").expect(1, "began at offset 1 and is still open")
 	source.Kill()
-	target.launch("mirror", "promote", "log", "--force").expect(0, "aborted 1 open transaction")
+	target.launch("mirror", "promote", "--yes", "log", "--force").expect(0, "aborted 1 open transaction")
 	target.Kill()
 	check(t, target.Start())
 	target.put("log", "b")
