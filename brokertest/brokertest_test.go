@@ -45,7 +45,7 @@ func bounded(t *testing.T) context.Context {
 }
 
 func connect(t *testing.T, b *Broker, options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(b.Addr()), kgo.DefaultProduceTopic("t"), kgo.ProducerLinger(0),
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(b.Addr()), kgo.DefaultProduceTopic("t"), kgo.ProducerLinger(0), kgo.AlwaysRetryEOF(),
 		kgo.MetadataMinAge(10*time.Millisecond), kgo.RetryBackoffFn(func(int) time.Duration { return 5 * time.Millisecond }))...)
 	must(t, err)
 	t.Cleanup(client.Close)

@@ -24,6 +24,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/inspect"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/log"
 )
@@ -107,7 +108,7 @@ func recordPast(t *testing.T, dir string) (hidden listing) {
 	hidden = slices.Concat(s.records("hidden", "archive", 0), s.records("hidden", "mistake", 0))
 	_, err := extension.Detach.Send(s.ctx, s.client, extension.CutRequest{Topic: "archive", BeforeOffset: 20})
 	must(t, errors.Join(err, s.conn.DeleteTopic("mistake")))
-	eventually(t, "the scrub has noted its place", func() bool {
+	testkit.Eventually(t, "the scrub has noted its place", func() bool {
 		_, err := os.Stat(filepath.Join(dir, "cordwood-scrub"))
 		return err == nil
 	})
@@ -182,7 +183,7 @@ func (s *session) writeTopics() {
 	s.produce("prices", 0, client.Batch{Records: []kmsg.Record{{Key: []byte("gone"), Value: []byte("soon")}, {Key: []byte("once"), Value: []byte("stays")}}})
 	s.produce("prices", 0, client.Batch{Records: []kmsg.Record{{Key: []byte("gone")}}})
 	s.write("prices", 0, "price", 30)
-	eventually(s.t, "the prices are compacted", func() bool { return len(s.records("", "prices", 0)) < 15 })
+	testkit.Eventually(s.t, "the prices are compacted", func() bool { return len(s.records("", "prices", 0)) < 15 })
 
 	s.create(payments, 1, "message.timestamp.type=LogAppendTime")
 	s.create("cached", 1, "durability=page-cache", "compression.type=zstd")
@@ -220,7 +221,7 @@ func (s *session) writeGroups() {
 		SubscribedTopicRegex: new("pri.*"), Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	}).RequestWith(s.ctx, s.client)
 	must(s.t, err)
-	eventually(s.t, "the member has both topics", func() bool {
+	testkit.Eventually(s.t, "the member has both topics", func() bool {
 		must(s.t, kerr.ErrorForCode(beat.ErrorCode))
 		if beat.Assignment != nil && len(beat.Assignment.Topics) == 2 {
 			return true
@@ -288,7 +289,7 @@ func (s *session) begin(id, value string) *kgo.Client {
 
 func (s *session) transact(value string, end kgo.TransactionEndTry) {
 	must(s.t, s.begin("teller", value).EndTransaction(s.ctx, end))
-	eventually(s.t, "the transaction has its marker", func() bool { return !s.isOpen(payments, 0) })
+	testkit.Eventually(s.t, "the transaction has its marker", func() bool { return !s.isOpen(payments, 0) })
 }
 
 // goOn adds to the history, and leaves one transaction open with a committed one behind it.
@@ -298,7 +299,7 @@ func (s *session) goOn(text string) {
 	s.begin("slow", "void: open "+text)
 	end := s.offset(payments, 0, client.Latest) + 2
 	must(s.t, s.begin("teller", text).EndTransaction(s.ctx, kgo.TryCommit))
-	eventually(s.t, "the transaction has its marker", func() bool { return s.offset(payments, 0, client.Latest) == end })
+	testkit.Eventually(s.t, "the transaction has its marker", func() bool { return s.offset(payments, 0, client.Latest) == end })
 }
 
 func (s *session) backUp(store backup.Store) error {

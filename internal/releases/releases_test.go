@@ -22,6 +22,7 @@ import (
 	"github.com/cordwood/cordwood/internal/e2e/client"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/inspect"
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs"
 )
 
@@ -110,7 +111,7 @@ func verify(t *testing.T, dir string) {
 // expect gives the broker time to elect leaders and load its coordinators. It then compares all but some
 // kinds of line, and checks the outcome of each transaction.
 func (s *session) expect(lines listing, except ...string) {
-	eventually(s.t, "the partitions have a leader", func() bool { return s.conn.Leads(payments, 0) == nil })
+	testkit.Eventually(s.t, "the partitions have a leader", func() bool { return s.conn.Leads(payments, 0) == nil })
 	lines = without(lines, except...)
 	seen := without(s.describe(), except...)
 	for deadline := time.Now().Add(patience); !slices.Equal(seen, lines) && time.Now().Before(deadline); {
@@ -119,7 +120,7 @@ func (s *session) expect(lines listing, except ...string) {
 	}
 	same(s.t, seen, lines)
 
-	eventually(s.t, "the open transaction is aborted", func() bool { return !s.isOpen(payments, 0) })
+	testkit.Eventually(s.t, "the open transaction is aborted", func() bool { return !s.isOpen(payments, 0) })
 	var got, want listing
 	must(s.t, s.conn.ReadCommitted(payments, 0, func(r *kgo.Record) { got.add("committed %s", r.Value) }))
 	must(s.t, s.conn.ReadAll(payments, 0, 0, func(r *kgo.Record) {
