@@ -56,7 +56,7 @@ func (p *plan) bringBack(image *metadata.Image) (*metadata.Image, error) {
 			live := checkpoint.Partition{Topic: t.Name, Index: d.name.Index}
 			if d.hasOpenTransaction(p.fs) {
 				p.note("%s has an open transaction that Kafka may have ended elsewhere, which would hold up read_committed consumers; "+
-					"look with kafka-transactions.sh find-hanging", live)
+					"look with broker transaction list", live)
 			}
 			if d.claimed = true; d.role == layout.Stray {
 				p.renames = append(p.renames, rename{from: d.path, to: filepath.Join(filepath.Dir(d.path), live.String())})

@@ -17,6 +17,14 @@ type clusterElectOptions struct {
 	unclean   bool
 }
 
+// election has a Problem if it has failed.
+type election struct {
+	Topic     string  `json:"topic"`
+	Partition int32   `json:"partition"`
+	Elected   bool    `json:"elected"`
+	Problem   *string `json:"problem"`
+}
+
 func newClusterElectCommand(client *clientOptions) *cobra.Command {
 	var options clusterElectOptions
 	cmd := &cobra.Command{
@@ -26,16 +34,25 @@ func newClusterElectCommand(client *clientOptions) *cobra.Command {
 
 With --unclean, instead give those that have no leader to any replica that is running. The records that it lacks are
 lost for good, so first see in "broker cluster status" whether a replica that is complete can come back.`,
-		Args: func(cmd *cobra.Command, args []string) error { return wantArgs()(cmd, args[min(len(args), 1):]) },
+		Example:           "  broker cluster elect-leaders\n  broker cluster elect-leaders orders -p 3 --unclean",
+		ValidArgsFunction: firstArg(client.completeTopics()),
+		Args:              func(cmd *cobra.Command, args []string) error { return wantArgs()(cmd, args[min(len(args), 1):]) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 && (options.unclean || options.partition != allPartitions) {
 				return usagef("--unclean and --partition need a TOPIC")
+			}
+			if options.unclean {
+				if err := confirm(cmd, "let replicas of %q lead that may lack committed records, which are then lost for good", args[0]); err != nil {
+					return err
+				}
 			}
 			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error { return options.run(ctx, cmd, admin, args) })
 		},
 	}
 	addPartitionFlag(cmd, &options.partition, "elect for this partition only")
 	cmd.Flags().BoolVar(&options.unclean, "unclean", false, "elect replicas that lack committed records")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
 	return cmd
 }
 
@@ -46,11 +63,7 @@ func (o *clusterElectOptions) run(ctx context.Context, cmd *cobra.Command, admin
 		if err != nil {
 			return err
 		}
-		if o.partition == allPartitions {
-			wanted.Add(name, topic.Partitions.Numbers()...)
-		} else {
-			wanted.Add(name, o.partition)
-		}
+		wanted.Add(name, chosenPartitions(topic, o.partition)...)
 	}
 	how, obstacle := kadm.ElectPreferredReplica, "its first replica is not in sync"
 	if o.unclean {
@@ -60,21 +73,35 @@ func (o *clusterElectOptions) run(ctx context.Context, cmd *cobra.Command, admin
 	if err != nil {
 		return refusal("elect leaders", err, "")
 	}
-	elected, rows := 0, [][]string{{"TOPIC", "PARTITION", "NOT ELECTED BECAUSE"}}
+	elections := []election{}
 	for _, name := range slices.Sorted(maps.Keys(results)) {
 		for _, index := range slices.Sorted(maps.Keys(results[name])) {
 			switch err := results[name][index].Err; {
 			case err == nil:
-				elected++
+				elections = append(elections, election{Topic: name, Partition: index, Elected: true})
 			case errors.Is(err, kerr.PreferredLeaderNotAvailable), errors.Is(err, kerr.EligibleLeadersNotAvailable):
-				rows = append(rows, []string{name, fmt.Sprint(index), obstacle})
+				elections = append(elections, election{Topic: name, Partition: index, Problem: &obstacle})
 			case !errors.Is(err, kerr.ElectionNotNeeded):
-				rows = append(rows, []string{name, fmt.Sprint(index), err.Error()})
+				elections = append(elections, election{Topic: name, Partition: index, Problem: new(err.Error())})
 			}
 		}
 	}
-	if err := printf(cmd, "elected %s\n", plural(elected, "leader")); err != nil || len(rows) == 1 {
-		return err
+	return printElections(cmd, elections)
+}
+
+// printElections fails if any has.
+func printElections(cmd *cobra.Command, elections []election) error {
+	rows := [][]string{{"TOPIC", "PARTITION", "NOT ELECTED BECAUSE"}}
+	for _, e := range elections {
+		if !e.Elected {
+			rows = append(rows, []string{e.Topic, fmt.Sprint(e.Partition), *e.Problem})
+		}
 	}
-	return errors.Join(printTable(cmd, rows), fmt.Errorf("no leader could be elected for %s", plural(len(rows)-1, "partition")))
+	failed := len(rows) - 1
+	text := fmt.Sprintf("elected %s\n", plural(len(elections)-failed, "leader"))
+	var failure error
+	if failed > 0 {
+		text, failure = text+formatTable(rows), fmt.Errorf("no leader could be elected for %s", plural(failed, "partition"))
+	}
+	return errors.Join(printReport(cmd, elections, func() error { return printf(cmd, "%s", text) }), failure)
 }

@@ -3,165 +3,234 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-const noBroker = -1
-
 type clusterReassignOptions struct {
-	factor int
-	empty  int32
-	dryRun bool
+	client    *clientOptions
+	topics    []string
+	partition int32
+	factor    int
+	lower     bool
+	empty     int32
+	replicas  nodeList
+	throttle  byteRate
+	dryRun    bool
 }
 
-func newClusterReassignCommand(client *clientOptions) *cobra.Command {
-	var options clusterReassignOptions
-	cmd := &cobra.Command{
-		Use:   "reassign [TOPIC...]",
-		Short: "Give topics more replicas, or move a broker's replicas to the others",
-		Long: `Give topics more replicas, or move a broker's replicas to the others. Without a TOPIC it takes all, internal ones too.
+// nodeList is the value of a flag that takes different nodes, with commas between them.
+type nodeList []int32
 
-A new replica goes to a running broker: in a rack that the partition lacks if there is one, and then to the one with the
-fewest replicas. Partitions that are being reassigned are left alone. The command returns when the moves have begun, and
-"broker cluster status" shows what is left. For any other plan, or a throttle, use Kafka's kafka-reassign-partitions.sh.`,
-		Example: "  broker cluster reassign --replication-factor 3\n  broker cluster reassign --empty 4 --dry-run",
-		RunE: func(cmd *cobra.Command, topics []string) error {
-			switch flags := cmd.Flags(); {
-			case flags.Changed("replication-factor") && options.factor < 1:
-				return usagef("--replication-factor must be at least 1")
-			case !flags.Changed("empty"):
-				options.empty = noBroker
-			case options.empty < 0:
-				return usagef("--empty takes a node.id")
-			}
-			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error { return options.run(ctx, cmd, admin, topics) })
-		},
-	}
-	cmd.Flags().IntVar(&options.factor, "replication-factor", 0, "give each partition at least `N` replicas")
-	cmd.Flags().Int32Var(&options.empty, "empty", 0, "move the replicas off this `BROKER`")
-	cmd.Flags().BoolVar(&options.dryRun, "dry-run", false, "print the moves, and change nothing")
-	cmd.MarkFlagsOneRequired("replication-factor", "empty")
-	return cmd
-}
+func (*nodeList) Type() string { return "NODES" }
 
-func (o *clusterReassignOptions) run(ctx context.Context, cmd *cobra.Command, admin *kadm.Client, topics []string) error {
-	for _, name := range topics {
-		if _, err := lookUpTopic(ctx, admin, name, allPartitions); err != nil {
-			return err
-		}
-	}
-	cluster, err := admin.Metadata(ctx)
-	var moving kadm.ListPartitionReassignmentsResponses
-	if err == nil {
-		moving, err = admin.ListPartitionReassignments(ctx, cluster.Topics.TopicsSet())
-	}
-	if err != nil {
-		return refusal("describe the cluster", err, "")
-	}
-	planner, request := newPlanner(cluster, o.empty), kadm.AlterPartitionAssignmentsReq{}
-	rows, busy := [][]string{{"TOPIC", "PARTITION", "FROM", "TO"}}, 0
-	for _, topic := range cluster.Topics.Sorted() {
-		for _, p := range topic.Partitions.Sorted() {
-			switch _, isMoving := moving[p.Topic][p.Partition]; {
-			case len(topics) > 0 && !slices.Contains(topics, p.Topic):
-			case isMoving:
-				busy++
-			case len(p.Replicas) < o.factor || slices.Contains(p.Replicas, o.empty):
-				target, err := planner.move(p.Replicas, max(len(p.Replicas), o.factor))
-				if err != nil {
-					return fmt.Errorf("cannot reassign %s-%d: %w", p.Topic, p.Partition, err)
-				}
-				request.Assign(p.Topic, p.Partition, target)
-				rows = append(rows, []string{p.Topic, fmt.Sprint(p.Partition), describeNodes(p.Replicas), describeNodes(target)})
-			}
-		}
-	}
-	var others string
-	if busy > 0 {
-		others = fmt.Sprintf("; left alone %s being reassigned already", plural(busy, "partition"))
-	}
-	switch count := plural(len(rows)-1, "partition"); {
-	case len(rows) == 1:
-		return printf(cmd, "there is nothing to move%s\n", others)
-	case o.dryRun:
-		return errors.Join(printTable(cmd, rows), printf(cmd, "would reassign %s%s\n", count, others))
-	default:
-		if err := beginMoves(ctx, admin, request); err != nil {
-			return err
-		}
-		return errors.Join(printTable(cmd, rows), printf(cmd, "began to reassign %s%s\n", count, others))
-	}
-}
+func (l *nodeList) String() string { return strings.Join(nodeNames(*l), ",") }
 
-func beginMoves(ctx context.Context, admin *kadm.Client, request kadm.AlterPartitionAssignmentsReq) error {
-	answers, err := admin.AlterPartitionAssignments(ctx, request)
-	if err != nil {
-		return refusal("reassign partitions", err, "")
-	}
-	for _, answer := range answers.Sorted() {
-		if answer.Err != nil {
-			return refusal(fmt.Sprintf("reassign %s-%d, though others may have begun", answer.Topic, answer.Partition), answer.Err, answer.ErrMessage)
+func (l *nodeList) Set(text string) error {
+	*l = nil
+	for item := range strings.SplitSeq(text, ",") {
+		node, err := parseNode(item)
+		if err != nil || slices.Contains(*l, node) {
+			return cmp.Or(err, fmt.Errorf("it has node %d twice", node))
 		}
+		*l = append(*l, node)
 	}
 	return nil
 }
 
-// planner chooses replicas, and keeps count of what each broker will have.
-type planner struct {
-	// running leaves out the broker that is being emptied.
-	running         []int32
-	leaving         int32
-	racks           map[int32]string
-	replicas, leads map[int32]int
+func newClusterReassignCommand(client *clientOptions) *cobra.Command {
+	options := clusterReassignOptions{client: client}
+	cmd := &cobra.Command{
+		Use:   "reassign [TOPIC...]",
+		Short: "Change how many replicas topics have, or which brokers have them",
+		Long: `Change how many replicas topics have, or which brokers have them. Without a TOPIC it takes all, internal ones too.
+
+A new replica goes to a running broker: in a rack that the partition lacks if there is one, and then to the one with the
+fewest replicas. Those that are out of sync are the first to be dropped, and dropping any needs a confirmation.
+Partitions that are being reassigned are left alone.
+
+The command returns when the moves have begun. With --throttle it waits for them, and then lifts the throttle; if you
+interrupt it they go on, and "broker cluster reassignment wait" takes over.`,
+		Example: `  broker cluster reassign --replication-factor 3 --throttle 50MB
+  broker cluster reassign scratch --replication-factor 2 --lower
+  broker cluster reassign --empty 4 --dry-run
+  broker cluster reassign orders -p 0 --replicas 4,1,2`,
+		ValidArgsFunction: client.completeTopics(),
+		RunE: func(cmd *cobra.Command, topics []string) error {
+			switch options.topics = topics; {
+			case cmd.Flags().Changed("replication-factor") && options.factor < 1:
+				return usagef("--replication-factor must be at least 1")
+			case options.lower && options.factor == 0:
+				return usagef("--lower needs --replication-factor")
+			case len(topics) != 1 && (options.replicas != nil || options.partition != allPartitions):
+				return usagef("--replicas and --partition need one TOPIC")
+			}
+			return options.run(cmd)
+		},
+	}
+	cmd.Flags().IntVar(&options.factor, "replication-factor", 0, "give each partition at least `N` replicas")
+	cmd.Flags().BoolVar(&options.lower, "lower", false, "also drop the replicas beyond --replication-factor")
+	addNodeFlag(cmd, client, &options.empty, "empty", "move the replicas off this broker")
+	cmd.Flags().Var(&options.replicas, "replicas", "put the replicas on these brokers, with the preferred leader first")
+	addPartitionFlag(cmd, &options.partition, "reassign this partition only")
+	cmd.Flags().Var(&options.throttle, "throttle", "limit each broker's copying to this many bytes a second, such as 50MB")
+	cmd.Flags().BoolVar(&options.dryRun, "dry-run", false, "print the moves, and change nothing")
+	cmd.MarkFlagsOneRequired("replication-factor", "empty", "replicas")
+	cmd.MarkFlagsMutuallyExclusive("replicas", "replication-factor")
+	cmd.MarkFlagsMutuallyExclusive("replicas", "empty")
+	addYesFlag(cmd)
+	addJSONFlag(cmd)
+	return cmd
 }
 
-func newPlanner(cluster kadm.Metadata, leaving int32) *planner {
-	p := &planner{leaving: leaving, racks: map[int32]string{}, replicas: map[int32]int{}, leads: map[int32]int{}}
-	for _, broker := range cluster.Brokers {
-		if p.racks[broker.NodeID] = *cmp.Or(broker.Rack, new("")); broker.NodeID != leaving {
-			p.running = append(p.running, broker.NodeID)
+// reassignPlan has the moves to make, and counts the partitions that are not among them for a reason worth telling.
+type reassignPlan struct {
+	moves        []reassignment
+	busy, larger int
+	// shrinking counts the moves that leave fewer replicas.
+	shrinking int
+}
+
+func (p reassignPlan) describe(verb string) string {
+	text := fmt.Sprintf("%s %s", verb, plural(len(p.moves), "partition"))
+	if len(p.moves) == 0 {
+		text = "there is nothing to move"
+	}
+	if p.busy > 0 {
+		text += fmt.Sprintf("; left alone %s being reassigned already", plural(p.busy, "partition"))
+	}
+	if p.larger > 0 {
+		text += fmt.Sprintf("; left %s with more replicas, which --lower would drop", plural(p.larger, "partition"))
+	}
+	return text
+}
+
+func (o *clusterReassignOptions) run(cmd *cobra.Command) error {
+	var plan reassignPlan
+	err := o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+		plan, err = o.plan(ctx, broker)
+		return err
+	})
+	if err == nil && len(plan.moves) > 0 {
+		err = printPreview(cmd, reassignmentRows(plan.moves))
+	}
+	report := reassignmentReport{DryRun: o.dryRun, Partitions: plan.moves}
+	switch {
+	case err != nil:
+	case o.dryRun || len(plan.moves) == 0:
+		return report.print(cmd, plan.describe("would reassign"))
+	case plan.shrinking > 0:
+		err = confirm(cmd, "leave %s with fewer replicas", plural(plan.shrinking, "partition"))
+	}
+	if err == nil {
+		err = o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error { return o.begin(ctx, broker, plan.moves) })
+	}
+	if err != nil {
+		return err
+	}
+	if o.throttle.byteSize == 0 {
+		return report.print(cmd, plan.describe("began to reassign"))
+	}
+	printNote(cmd, `%s; if you interrupt this, lift the throttle with "broker cluster reassignment wait"`, plan.describe("began to reassign"))
+	return awaitReassignments(cmd, o.client, plan.moves, true)
+}
+
+func (o *clusterReassignOptions) begin(ctx context.Context, broker *kgo.Client, moves []reassignment) error {
+	if o.throttle.byteSize == 0 {
+		return alterReassignments(ctx, broker, moves, false)
+	}
+	running, err := listReassignments(ctx, broker)
+	if err != nil {
+		return err
+	}
+	if err = setThrottle(ctx, broker, slices.Concat(running, moves), o.throttle); err == nil {
+		err = alterReassignments(ctx, broker, moves, false)
+	}
+	if err != nil {
+		return fmt.Errorf(`%w; "broker cluster reassignment wait" lifts what is set of the throttle`, err)
+	}
+	return nil
+}
+
+func (o *clusterReassignOptions) plan(ctx context.Context, broker *kgo.Client) (plan reassignPlan, err error) {
+	admin := kadm.NewClient(broker)
+	for _, name := range o.topics {
+		if _, err := lookUpTopic(ctx, admin, name, o.partition); err != nil {
+			return plan, err
 		}
 	}
-	cluster.Topics.EachPartition(func(partition kadm.PartitionDetail) {
-		for i, node := range partition.Replicas {
-			if p.replicas[node]++; i == 0 {
-				p.leads[node]++
+	running, err := listReassignments(ctx, broker)
+	if err != nil {
+		return plan, err
+	}
+	cluster, err := admin.Metadata(ctx)
+	if err != nil {
+		return plan, refusal("describe the cluster", err, "")
+	}
+	planner, moving, lowered := newPlanner(cluster, o.empty), kadm.TopicsSet{}, map[string]int{}
+	for _, move := range running {
+		moving.Add(move.Topic, move.Partition)
+	}
+	for _, topic := range cluster.Topics.Sorted() {
+		for _, p := range topic.Partitions.Sorted() {
+			if len(o.topics) > 0 && !slices.Contains(o.topics, p.Topic) || o.partition != allPartitions && o.partition != p.Partition {
+				continue
+			} else if moving.Lookup(p.Topic, p.Partition) {
+				plan.busy++
+				continue
+			}
+			target, err := o.target(planner, p)
+			if err != nil {
+				return plan, fmt.Errorf("cannot reassign %s-%d: %w", p.Topic, p.Partition, err)
+			}
+			if !slices.Equal(target, p.Replicas) {
+				plan.moves = append(plan.moves, reassignment{p.Topic, p.Partition, p.Replicas, target})
+			}
+			if len(target) < len(p.Replicas) {
+				plan.shrinking, lowered[p.Topic] = plan.shrinking+1, len(target)
+			} else if o.factor > 0 && len(target) > o.factor {
+				plan.larger++
 			}
 		}
-	})
-	return p
+	}
+	return plan, checkMinInSync(ctx, broker, lowered)
 }
 
-// move keeps the replicas that may stay, and puts first the running one that is first in the fewest partitions.
-func (p *planner) move(current []int32, count int) ([]int32, error) {
-	target := slices.DeleteFunc(slices.Clone(current), func(node int32) bool { return node == p.leaving })
-	for len(target) < count {
-		inRack := map[string]int{}
-		for _, node := range target {
-			inRack[p.racks[node]]++
-		}
-		free := slices.DeleteFunc(slices.Clone(p.running), func(node int32) bool { return slices.Contains(target, node) })
-		if len(free) == 0 {
-			return nil, fmt.Errorf("it needs %d brokers, and there are only %d for it; start another", count, len(target))
-		}
-		chosen := slices.MinFunc(free, func(a, b int32) int {
-			return cmp.Or(inRack[p.racks[a]]-inRack[p.racks[b]], p.replicas[a]-p.replicas[b], cmp.Compare(a, b))
-		})
-		target = append(target, chosen)
-		p.replicas[chosen]++
+func (o *clusterReassignOptions) target(planner *planner, p kadm.PartitionDetail) ([]int32, error) {
+	count := max(len(p.Replicas), o.factor)
+	if o.lower {
+		count = o.factor
 	}
-	p.leads[current[0]]--
-	first := 0
-	for i, node := range target {
-		if slices.Contains(p.running, node) && (p.leads[node] < p.leads[target[first]] || !slices.Contains(p.running, target[first])) {
-			first = i
+	switch absent := without(o.replicas, slices.Concat(planner.running, p.Replicas)); {
+	case len(absent) > 0:
+		return nil, fmt.Errorf("node %d is not among the running brokers, which are %s", absent[0], describeNodes(planner.running))
+	case o.replicas != nil:
+		return o.replicas, nil
+	case count == len(p.Replicas) && !slices.Contains(p.Replicas, o.empty):
+		return p.Replicas, nil
+	}
+	return planner.move(p.Replicas, p.ISR, count)
+}
+
+// checkMinInSync refuses to leave topics with fewer replicas than they want in sync.
+func checkMinInSync(ctx context.Context, broker *kgo.Client, factors map[string]int) error {
+	for topic, factor := range factors {
+		settings, err := topicResource(topic).describe(ctx, broker)
+		if err != nil {
+			return err
+		}
+		for _, setting := range settings {
+			if wanted, _ := strconv.Atoi(orBlank(setting.Value)); setting.Key == "min.insync.replicas" && wanted > factor {
+				return fmt.Errorf(`topic %q has min.insync.replicas=%d; lower that first, with "broker topic alter %s --set min.insync.replicas=%d"`,
+					topic, wanted, topic, factor)
+			}
 		}
 	}
-	p.leads[target[first]]++
-	return slices.Concat(target[first:], target[:first]), nil
+	return nil
 }

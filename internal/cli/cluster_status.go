@@ -16,7 +16,6 @@ import (
 )
 
 func newClusterStatusCommand(client *clientOptions) *cobra.Command {
-	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Print the quorum, the brokers, and what each replica that is out of sync needs",
@@ -26,29 +25,35 @@ A replica can catch up if its leader's log still reaches its END. Otherwise it w
 start. TO MOVE is what it has to copy as of now. For a replica that is absent, END is the last that the cluster
 knows, and it may have more.
 
-The command works without a quorum, from the last metadata of the broker that answers.`,
-		Args: wantArgs(),
+The command works without a quorum, from the last metadata of the broker that answers. Kafka does not say
+how far behind a replica is.`,
+		Example: "  broker cluster status\n  broker cluster status --json",
+		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
 				status, err := extension.DescribeReplication.Send(ctx, broker, extension.ReplicationRequest{})
-				switch {
-				case err != nil:
-					return ownRefusal("describe the cluster", err)
-				case asJSON:
-					return printJSON(cmd, status)
+				if errors.Is(err, extension.ErrUnsupported) {
+					status, err = describeKafkaCluster(ctx, broker)
 				}
-				return errors.Join(printQuorum(cmd, status), printNodes(cmd, status), printReplicas(cmd, status.Replicas))
+				if err != nil {
+					return ownRefusal("describe the cluster", err)
+				}
+				return printReport(cmd, status, func() error {
+					return errors.Join(printQuorum(cmd, status), printNodes(cmd, status), printReplicas(cmd, status.Replicas))
+				})
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print an object")
+	addJSONFlag(cmd)
 	return cmd
 }
 
 func printQuorum(cmd *cobra.Command, status extension.Replication) error {
 	q := status.Quorum
 	state := fmt.Sprintf("node %d leads in term %d, at entry %d", q.Leader, q.Term, q.Applied)
-	if !q.FromLeader {
+	if !q.FromLeader && status.Node == noBroker {
+		state = "the broker does not describe one"
+	} else if !q.FromLeader {
 		state = fmt.Sprintf("broker %d reaches no leader, so what follows may be out of date; a majority of the voters must run", status.Node)
 	}
 	return printf(cmd, "Cluster:  %s\nQuorum:   %s\n\n", oneLine(status.ClusterID), state)
@@ -117,6 +122,9 @@ func printReplicas(cmd *cobra.Command, replicas []extension.ReplicaStatus) error
 		row := []string{r.Topic, fmt.Sprint(r.Partition), fmt.Sprint(r.Node), string(r.State), describeNode(r.Leader)}
 		rows = append(rows, slices.Concat(row, gap, []string{outlook}))
 	}
-	return errors.Join(printf(cmd, "\n"), printTable(cmd, rows),
-		printf(cmd, "\n%s out of sync, with %s to move.\n", plural(len(replicas), "replica"), describeBytes(totalBytes)))
+	summary := plural(len(replicas), "replica") + " out of sync"
+	if slices.ContainsFunc(replicas, func(r extension.ReplicaStatus) bool { return r.Gap != nil }) {
+		summary += fmt.Sprintf(", with %s to move", describeBytes(totalBytes))
+	}
+	return printf(cmd, "\n%s\n%s.\n", formatTable(rows), summary)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -43,10 +44,21 @@ func TestNewReplicasGoToNewRacksAndEvenOut(t *testing.T) {
 	}
 	p, got := newPlanner(cluster, noBroker), ""
 	for range 4 {
-		target, err := p.move([]int32{0}, 2)
+		target, err := p.move([]int32{0}, []int32{0}, 2)
 		got += fmt.Sprint(target, err)
 	}
 	if want := "[2 0] <nil>[3 0] <nil>[0 2] <nil>[0 3] <nil>"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestLoweringDropsWhatIsOutOfSyncAndThenKeepsRacks(t *testing.T) {
+	var cluster kadm.Metadata
+	for node, rack := range []string{"a", "a", "b", "c"} {
+		cluster.Brokers = append(cluster.Brokers, kadm.BrokerDetail{NodeID: int32(node), Rack: &rack})
+	}
+	target, err := newPlanner(cluster, noBroker).move([]int32{0, 1, 2, 3}, []int32{0, 1, 3}, 2)
+	if slices.Sort(target); err != nil || !slices.Equal(target, []int32{0, 3}) {
+		t.Errorf("got %v, %v", target, err)
 	}
 }

@@ -41,6 +41,7 @@ func TestMain(m *testing.M) {
 //	certificate NAME         write a key and certificate to NAME.key, and their new authority's to NAME.crt
 //	allow USER TYPE NAME OPERATION...  create ACLs on that broker, signed in by admin.properties
 //	nodes start|kill N       start a cluster of three, or those of its nodes that are down, and set $ADDR; or kill one
+//	join, begin, hang        add a member to a group, or leave a transaction open: see clients_test.go
 //	await PATTERN PROGRAM ARG...  run a program until its output matches
 func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
@@ -61,6 +62,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"status": scriptStatus, "serve": scriptServe, "stop": scriptStop, "get": scriptGet, "await": scriptAwait,
 			"certificate": scriptCertificate, "allow": scriptAllow, "nodes": scriptNodes,
+			"join": scriptJoin, "begin": scriptBegin, "hang": scriptHang,
 		},
 	})
 }

@@ -70,7 +70,7 @@ func topicSection() string {
 func groupSection() string {
 	text := section("Group settings",
 		"These apply to groups that use the consumer protocol (KIP-848), and can be set before the group exists: "+
-			"`kafka-configs.sh --alter --group NAME --add-config KEY=VALUE`. They outlive the group. At most 10,000 groups can have any.",
+			"`broker group alter GROUP --set KEY=VALUE`. They outlive the group. At most 10,000 groups can have any.",
 		"Setting", "Default from", "Meaning")
 	for _, s := range groupOverrideTable {
 		text += tableRow(code(s.name), code(s.broker), s.doc)

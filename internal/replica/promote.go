@@ -71,7 +71,7 @@ func (m *Manager) Promote(ctx context.Context, ids []metadata.TopicID, abort boo
 	late, err := m.endAtLeaders(ctx, topics, true, end) // A running mirror may have begun one in between.
 	if err != nil {
 		err = fmt.Errorf(`%w; the topics are promoted, but if "broker mirror" was still running, look for a transaction that it left open, `+
-			"with kafka-transactions.sh describe-producers", err)
+			"with broker transaction list", err)
 	}
 	return aborted + late, err
 }
