@@ -1,6 +1,6 @@
 // Package brokertest runs a real broker for the length of a Go test.
 //
-// Start takes a few milliseconds, and needs no container, JVM or fixed port. Any Kafka client can
+// Start takes milliseconds, and needs no container, JVM or fixed port. Any Kafka client can
 // connect to Addr. Brokers share nothing, so tests that use them can run in parallel.
 package brokertest
 
