@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -59,6 +60,10 @@ type Broker struct {
 	transactions *txn.Coordinator
 	examiner     *examine.Examiner
 	server       *wire.Server
+
+	// consoleSource is set while clients are served, and closeConsole undoes that.
+	consoleSource atomic.Pointer[console.Source]
+	closeConsole  func()
 
 	closeOnce sync.Once
 	closeErr  error
@@ -135,6 +140,7 @@ func (b *Broker) start(ctx context.Context, options Options) error {
 		Replicas: replicas, Groups: b.groups, Transactions: b.transactions, Retention: b.retention, Authorizer: b.authorizer,
 		Examiner: b.examiner, Auth: b.auth, Settings: b.settings, Logger: b.logger, Metrics: b.metrics,
 	})
+	b.openConsole(handler, options.FS)
 	b.health.storage.Store(&storage{logs: b.logs, store: b.store, replicas: replicas})
 	forClients := b.listeners
 	if i := b.controllerListener(); i >= 0 {
@@ -168,7 +174,7 @@ func (b *Broker) openPorts(ctx context.Context, httpAddr string) (err error) {
 	b.httpAddr = socket.Addr().String()
 	b.console = console.Serve(socket, console.Options{
 		Status: b.health.status, Metrics: b.metrics, TLS: b.auth.HTTP().TLS(), Logger: b.logger,
-		Access: console.Access{Gate: b.auth.HTTP(), Authorizer: b.authorizer, Image: b.health.image},
+		Access: console.Access{Gate: b.auth.HTTP(), Authorizer: b.authorizer, Source: b.consoleSource.Load}, Hosts: b.hostNames(httpAddr),
 	})
 	return nil
 }
@@ -253,6 +259,9 @@ func (b *Broker) Close() error {
 // its directories.
 func (b *Broker) stop() error {
 	b.health.stopping.Store(true)
+	if b.closeConsole != nil {
+		b.closeConsole()
+	}
 	if b.server != nil {
 		b.replicas.Drain()
 		b.server.Close()

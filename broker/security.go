@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/cordwood/cordwood/internal/config"
-	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 // warnOfExposure names the ports beyond loopback that let anyone in, or that carry passwords in the clear.
@@ -29,12 +28,4 @@ func (b *Broker) warnOfExposedPorts() {
 			b.warnOfExposure("HTTP", b.console.Addr(), listener.Security, b.settings.HTTP.TLS != nil)
 		}
 	}
-}
-
-// image returns nil until recovery has ended.
-func (h *health) image() *metadata.Image {
-	if s := h.storage.Load(); s != nil {
-		return s.replicas.Image()
-	}
-	return nil
 }

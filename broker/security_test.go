@@ -258,7 +258,7 @@ func basic(user, password string) string {
 
 func TestHTTPNeedsTheSameSignInAndRights(t *testing.T) {
 	const (
-		alices   = `200 [] {"principal":"User:alice","topics":[{"name":"alices","partitions":1}]}`
+		alices   = `200 [] {"principal":"User:alice","sees_activity":false`
 		refused  = `401 [Basic realm="Cordwood", charset="UTF-8" Bearer realm="Cordwood"] `
 		rejected = refused + "Authentication failed: Invalid username or password"
 	)
@@ -272,18 +272,18 @@ func TestHTTPNeedsTheSameSignInAndRights(t *testing.T) {
 	s.admitAlice()
 	for authorization, want := range map[string]string{
 		basic("alice", alicePassword): alices, "Bearer " + s.ca.Token("alice", nil): alices,
-		basic("admin", adminPassword): `200 [] {"principal":"User:admin","topics":[{"name":"alices","partitions":1},{"name":"hidden"`,
+		basic("admin", adminPassword): `200 [] {"principal":"User:admin","sees_activity":true`,
 		basic("admin", "wrong"):       rejected, basic("nobody", "wrong"): rejected, basic("", ""): rejected,
 		"Bearer " + authority.New("ca").Token("alice", nil): refused, "": refused + "sign in",
 	} {
-		check(s, "/api/topics", "", authorization, want)
+		check(s, consoleAPI+"cluster", "", authorization, want)
 	}
 	check(s, "/", "", "", refused)
 
 	byCertificate := startSecured(t, map[string]string{"http.listener.name": "ssl"})
 	byCertificate.admitAlice()
-	check(byCertificate, "/api/topics", byCertificate.ca.Issue("Alice", time.Hour), "", alices)
-	check(byCertificate, "/api/topics", "", basic("alice", alicePassword), "401 [] a client certificate is needed")
+	check(byCertificate, consoleAPI+"cluster", byCertificate.ca.Issue("Alice", time.Hour), "", alices)
+	check(byCertificate, consoleAPI+"cluster", "", basic("alice", alicePassword), "401 [] a client certificate is needed")
 	for _, path := range []string{"/healthz", "/readyz", "/metrics"} {
 		check(s, path, "", "", "200")
 		check(byCertificate, path, "", "", "200")
@@ -292,7 +292,7 @@ func TestHTTPNeedsTheSameSignInAndRights(t *testing.T) {
 
 func TestHTTPOfAnOpenBrokerNeedsNoSignIn(t *testing.T) {
 	f := start(t, inMemory(Options{}))
-	for path, want := range map[string]string{"/": "/metrics", "/api/topics": `{"principal":"User:ANONYMOUS","topics":[]}`} {
+	for path, want := range map[string]string{"/": "<title>Cordwood", consoleAPI + "cluster": `{"principal":"User:ANONYMOUS"`} {
 		if code, body := get(t, f.HTTPAddr(), path); code != http.StatusOK || !strings.Contains(body, want) {
 			t.Errorf("%s: got %d %s", path, code, body)
 		}

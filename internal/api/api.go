@@ -18,6 +18,7 @@ import (
 
 	"github.com/cordwood/cordwood/internal/acl"
 	"github.com/cordwood/cordwood/internal/auth"
+	"github.com/cordwood/cordwood/internal/browse"
 	"github.com/cordwood/cordwood/internal/config"
 	"github.com/cordwood/cordwood/internal/examine"
 	"github.com/cordwood/cordwood/internal/extension"
@@ -57,6 +58,7 @@ type Handler struct {
 	groups       *group.Coordinator
 	transactions *txn.Coordinator
 	retention    *retention.Manager
+	browser      *browse.Browser
 	cutter       *replica.Cutter
 	examiner     *examine.Examiner
 	auth         *auth.Manager
@@ -87,6 +89,7 @@ func New(options Options) *Handler {
 	h := newHandler(options, table(), ownTable())
 	h.image, h.cutter = options.Replicas.Image, replica.NewCutter(options.Replicas, options.Transactions.Still)
 	options.Replicas.OnDeletion(h.metrics.forgetTopic)
+	h.browser = browse.New(options.Replicas, options.Groups, options.Retention)
 	return h
 }
 

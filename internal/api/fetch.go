@@ -291,7 +291,7 @@ func (f *fetching) encodeTopics(out encoder) {
 		}
 		out.noTags()
 		if fetchedBytes > 0 {
-			f.metrics.fetchedBytes.WithLabelValues(name).Add(float64(fetchedBytes))
+			f.metrics.countFetched(name, int64(fetchedBytes))
 		}
 	}
 }

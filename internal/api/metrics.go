@@ -10,6 +10,7 @@ type metrics struct {
 	receivedBytes, errors                        *prometheus.CounterVec
 	producedBytes, producedRecords, fetchedBytes *prometheus.CounterVec
 	fetchSessions                                prometheus.Gauge
+	traffic                                      *traffic
 }
 
 func newMetrics(registerer prometheus.Registerer) metrics {
@@ -31,6 +32,7 @@ func newMetrics(registerer prometheus.Registerer) metrics {
 		producedBytes:   counters("cordwood_produced_bytes_total", "Bytes of batches appended, as producers sent them.", "topic"),
 		producedRecords: counters("cordwood_produced_records_total", "Records appended by producers.", "topic"),
 		fetchedBytes:    counters("cordwood_fetched_bytes_total", "Bytes of batches returned to consumers.", "topic"),
+		traffic:         new(traffic),
 		fetchSessions:   factory.NewGauge(prometheus.GaugeOpts{Name: "cordwood_fetch_sessions", Help: "Incremental fetch sessions that are kept."}),
 	}
 }

@@ -49,8 +49,7 @@ func (c call) countMirrored(partition extension.MirrorBatches) {
 		records += int64(b.Count())
 	}
 	if name := c.replicas.TopicByID(metadata.TopicID(partition.TopicID)).Name; name != "" {
-		c.metrics.producedBytes.WithLabelValues(name).Add(float64(len(partition.Batches)))
-		c.metrics.producedRecords.WithLabelValues(name).Add(float64(records))
+		c.metrics.countProduced(name, int64(len(partition.Batches)), records)
 	}
 }
 

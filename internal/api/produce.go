@@ -176,8 +176,7 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 		out.noTags()
 	}
 	if appendedBytes > 0 {
-		p.metrics.producedBytes.WithLabelValues(topic.Name).Add(float64(appendedBytes))
-		p.metrics.producedRecords.WithLabelValues(topic.Name).Add(float64(appendedRecords))
+		p.metrics.countProduced(topic.Name, int64(appendedBytes), appendedRecords)
 	}
 }
 

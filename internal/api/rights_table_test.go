@@ -346,4 +346,15 @@ var ownGuards = []guard{
 	ownGuard(extension.BackupLocate, all(clusterAction), func(s *stage) extension.BackupLocateRequest {
 		return extension.BackupLocateRequest{TopicID: s.orders.id}
 	}).ending(kerr.OffsetNotAvailable),
+	ownGuard(extension.MeasurePartitions, all(clusterAction), func(s *stage) extension.MeasureRequest {
+		return extension.MeasureRequest{Partitions: []extension.PartitionList{{TopicID: s.orders.id, Indexes: []int32{0}}}}
+	}),
+	ownGuard(extension.DescribeSegments, all(clusterAction), func(s *stage) extension.SegmentsRequest {
+		return extension.SegmentsRequest{TopicID: s.orders.id}
+	}),
+	ownGuard(extension.BrowseRecords, all(clusterAction), func(s *stage) extension.BrowseRequest {
+		return extension.BrowseRequest{TopicID: s.orders.id, Spans: []extension.Span{{Until: 1}}}
+	}),
+	ownGuard(extension.SummarizeGroups, all(clusterAction), func(*stage) extension.SummaryRequest { return extension.SummaryRequest{} }),
+	ownGuard(extension.RecentActivity, all(clusterAction), nothing),
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/browse"
 	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/internal/metadata"
 	"github.com/cordwood/cordwood/internal/wire"
@@ -57,6 +58,13 @@ func ownTable() []route {
 		fromBroker(extension.Observe, fixedBytes, call.observe),
 		fromBroker(extension.FindOwners, listBytes, call.findOwners),
 		own(extension.Identify, fixedBytes, call.identify),
+
+		// The web console has the keys from 20095.
+		browsing(extension.MeasurePartitions, listBytes, (*browse.Browser).LocalMeasure),
+		browsing(extension.DescribeSegments, fixedBytes, (*browse.Browser).LocalSegments),
+		browsing(extension.BrowseRecords, fixedBytes, (*browse.Browser).LocalRecords),
+		browsing(extension.SummarizeGroups, listBytes, (*browse.Browser).LocalGroups),
+		browsing(extension.RecentActivity, fixedBytes, (*browse.Browser).LocalActivity),
 	}
 }
 

@@ -88,6 +88,8 @@ type HTTP struct {
 	Listener string
 	// TLS is nil for none.
 	TLS *TLS
+	// AllowedHosts are further names by which the console may be reached.
+	AllowedHosts []string
 }
 
 // security resolves the settings of a listener.
@@ -225,7 +227,8 @@ func (b *Broker) resolveHTTP() (http HTTP, err error) {
 		}
 	}
 	listener := b.Listeners[chosen]
-	http.Listener = listener.Name
+	allowed, _ := b.value("http.allowed.hosts")
+	http.Listener, http.AllowedHosts = listener.Name, allowed.list
 	if enabled, _ := b.value("http.ssl.enable"); !enabled.boolean {
 		return http, nil
 	}

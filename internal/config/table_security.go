@@ -85,7 +85,15 @@ var signInTable = []setting{
 		doc: "The listener whose sign-in and key store the HTTP port shares. By default, the first that requires a sign-in, or else the first.",
 	},
 	{name: "http.ssl.enable", kind: boolean, fallback: "false", doc: "Whether the HTTP port uses TLS."},
+	{
+		name: "http.allowed.hosts", kind: hostNames,
+		doc: "Host names by which the web console may be reached, beyond addresses, localhost and the broker's own; * for any.",
+	},
 }
+
+var hostNames = anyList.where("a list of host names without scheme or port, or *", func(v value) bool {
+	return !slices.ContainsFunc(v.list, func(name string) bool { return name != "*" && strings.ContainsAny(name, "*/:@ \t") })
+})
 
 // builtIn accepts the names of the classes whose work is built in. They are given without Kafka's package.
 func builtIn(classes ...string) kind {

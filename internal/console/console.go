@@ -1,6 +1,6 @@
 // Package console is the broker's HTTP side. /metrics, /healthz and /readyz are open to all, and
-// the other routes need the sign-in and the rights that a Kafka client would. It is started before
-// recovery, so that a long one can be watched and is not taken for a dead process.
+// the web console, which only reads, needs the sign-in and the rights that a Kafka client would. It is
+// started before recovery, so that a long one can be watched and is not taken for a dead process.
 package console
 
 import (
@@ -54,12 +54,14 @@ type Status struct {
 	Problems []string
 }
 
-// Options configures a Server. Only TLS and Logger are optional.
+// Options configures a Server. Only Hosts, TLS and Logger are optional.
 type Options struct {
 	// Status is called for each probe, and must not wait for a disk.
 	Status  func() Status
 	Metrics prometheus.Gatherer
 	Access  Access
+	// Hosts are the names that the console answers to, beyond addresses, localhost and that of the machine.
+	Hosts []string
 	// TLS is nil for plain HTTP.
 	TLS    *tls.Config
 	Logger *slog.Logger
@@ -85,19 +87,14 @@ func Serve(listener net.Listener, options Options) *Server {
 			ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes,
 		})
 	})
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
-	routes.Handle("GET /healthz", probe(options.Status, func(phase Phase) bool { return phase != Failed }))
-	routes.Handle("GET /readyz", probe(options.Status, func(phase Phase) bool { return phase == Serving }))
-	routes.Handle("GET /{$}", options.Access.signedIn(index))
-	routes.Handle("GET /api/topics", options.Access.signedIn(listTopics))
+	mux := newMux(options, func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) }, isLoopback(listener))
 	if options.TLS != nil {
 		listener = tls.NewListener(listener, options.TLS)
 	}
 
 	s := &Server{
 		http: &http.Server{
-			Handler: routes, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
+			Handler: mux, ErrorLog: errorLog, MaxHeaderBytes: maxHeaderBytes,
 			ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout, ConnState: new(connections).track,
 		},
 		addr: listener.Addr(),
@@ -110,6 +107,22 @@ func Serve(listener net.Listener, options Options) *Server {
 		}
 	}()
 	return s
+}
+
+// newMux lets scrapers and probes come by any name, since they use whichever their platform has given the broker. On
+// loopback a web page is the only stranger that can reach the metrics, and no platform is in between, so those are guarded too.
+func newMux(options Options, metrics http.HandlerFunc, onLoopback bool) *http.ServeMux {
+	mux, own, busy := http.NewServeMux(), newHosts(options.Hosts), make(chan struct{}, maxAnswers)
+	if onLoopback {
+		metrics = own.guard(metrics)
+	}
+	mux.Handle("GET /metrics", metrics)
+	mux.Handle("GET /healthz", probe(options.Status, func(phase Phase) bool { return phase != Failed }))
+	mux.Handle("GET /readyz", probe(options.Status, func(phase Phase) bool { return phase == Serving }))
+	for pattern, serve := range routes() {
+		mux.Handle("GET "+pattern, own.guard(options.Access.signedIn(options.Status, busy, serve)))
+	}
+	return mux
 }
 
 // sparing drops warnings beyond a rate, since any stranger can fail a TLS handshake.
@@ -146,6 +159,9 @@ func writeHeader(w http.ResponseWriter, code int, contentType string) {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Security-Policy", contentPolicy)
+	w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+	w.Header().Set("Referrer-Policy", "no-referrer")
 	w.WriteHeader(code)
 }
 

@@ -1,10 +1,16 @@
 package console
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"path"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,8 +18,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
-
-	"github.com/cordwood/cordwood/internal/metadata"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -107,9 +111,13 @@ func TestOneBrokenMetricHidesNoOthers(t *testing.T) {
 	}
 }
 
+var recovering = Options{
+	Status: func() Status { return Status{Phase: Recovering} }, Metrics: prometheus.NewRegistry(), Access: Access{Source: func() *Source { return nil }},
+}
+
 func TestOtherRequests(t *testing.T) {
-	_, addr := serve(t, Options{Access: Access{Image: func() *metadata.Image { return nil }}})
-	if got := request(t, http.MethodGet, addr, "/api/topics"); got.code != http.StatusServiceUnavailable {
+	_, addr := serve(t, recovering)
+	if got := request(t, http.MethodGet, addr, "/"); got.code != http.StatusServiceUnavailable || got.body != "The broker is recovering.\n" {
 		t.Errorf("a route that needs the metadata gave %d during recovery", got.code)
 	}
 	if got := request(t, http.MethodGet, addr, "/debug/pprof/"); got.code != http.StatusNotFound {
@@ -152,5 +160,42 @@ func TestIdleConnectionsMakeWayForAProbe(t *testing.T) {
 	_ = idle[0].SetReadDeadline(time.Now().Add(readTimeout / 2)) // The read shows a failure.
 	if _, err := idle[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("the oldest connection gave %v", err)
+	}
+}
+
+func TestScrapersMayUseAnyNameBeyondLoopback(t *testing.T) {
+	anyName := recovering
+	anyName.Hosts = []string{"*"}
+	answer := func(options Options, path string) string {
+		recorder := httptest.NewRecorder()
+		mux := newMux(options, func(http.ResponseWriter, *http.Request) {}, false)
+		mux.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "http://broker-1.example:9644"+path, nil))
+		return fmt.Sprint(recorder.Code, " ", recorder.Body)
+	}
+	if got := answer(recovering, "/metrics") + answer(recovering, "/healthz"); got != "200 200 recovering\n" {
+		t.Errorf("a scrape and a probe gave %q", got)
+	}
+	if got := answer(recovering, "/"); !strings.HasPrefix(got, "403") || !strings.Contains(got, "http.allowed.hosts") {
+		t.Errorf("the console gave %q", got)
+	}
+	if got := answer(anyName, "/"); !strings.HasPrefix(got, "503") {
+		t.Errorf("with * the console gave %q", got)
+	}
+}
+
+func TestAssetsAreShortAndParseNoMarkup(t *testing.T) {
+	forbidden := regexp.MustCompile(`innerHTML|outerHTML|insertAdjacentHTML|document\.write|eval\(|https?://[^w]`)
+	err := fs.WalkDir(assets, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		contents, err := assets.ReadFile(name)
+		if found := forbidden.Find(contents); found != nil || contentTypes[path.Ext(name)] == "" || bytes.Count(contents, []byte("\n")) > 250 {
+			t.Errorf("%s is too long, has no content type, or uses %q", name, found)
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
 }

@@ -24,7 +24,7 @@ var root = os.DirFS("../..")
 // layers lists the product's packages. Each may import only those after it.
 var layers = []string{
 	"cmd/broker", "brokertest", "internal/cli", "internal/relay", "internal/inspect", "internal/backup", "broker", "internal/console", "internal/api",
-	"internal/examine", "internal/auth", "internal/quota", "internal/retention", "internal/group", "internal/assign", "internal/txn", "internal/coordinator", "internal/adopt", "internal/replica",
+	"internal/examine", "internal/browse", "internal/auth", "internal/quota", "internal/retention", "internal/group", "internal/assign", "internal/txn", "internal/coordinator", "internal/adopt", "internal/replica",
 	"internal/controller", "internal/quorum", "internal/peer", "internal/acl",
 	"internal/metadata", "internal/wire", "internal/config", "internal/clientconfig", "logmanager", "cleaner", "log", "segment", "internal/producer",
 	"internal/layout", "index", "checkpoint", "internal/journal", "internal/scan", "internal/batch", "internal/volume",
