@@ -129,6 +129,7 @@ func TestMirrorFromKafkaAndReplayBack(t *testing.T) {
 			t.Errorf("got\n%swant\n%s", spellRecords(got, false), spellRecords(committed, false))
 		}
 	}
+	checkRecordCommands(t, target.Command[0], source)
 	rig.Check(t, target.Stop())
 	run(0, "verify", target.Dir)
 	checkAdminCommands(t, target.Command[0], source)

@@ -116,13 +116,23 @@ func parseTime(text string, now time.Time) (time.Time, error) {
 	return moment, err
 }
 
-func parseDate(text string, zone *time.Location) (time.Time, error) {
-	text = strings.Replace(text, " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
-		if moment, err := time.Parse(layout, text); err == nil {
-			return moment, nil
+// parseZonedTime reads RFC 3339, also as databases and strftime write it.
+func parseZonedTime(text string) (time.Time, bool) {
+	for _, clock := range []string{"15:04:05", "15:04"} {
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+			if moment, err := time.Parse("2006-01-02T"+clock+zone, strings.Replace(text, " ", "T", 1)); err == nil {
+				return moment, true
+			}
 		}
 	}
+	return time.Time{}, false
+}
+
+func parseDate(text string, zone *time.Location) (time.Time, error) {
+	if moment, ok := parseZonedTime(text); ok {
+		return moment, nil
+	}
+	text = strings.Replace(text, " ", "T", 1)
 	for _, layout := range []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05"} {
 		moment, err := time.ParseInLocation(layout, text, zone)
 		if err != nil {

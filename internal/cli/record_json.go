@@ -178,7 +178,7 @@ func parseTimestampJSON(raw jsontext.Value) (time.Time, error) {
 	if millis, err := strconv.ParseInt(string(raw), 10, 64); err == nil && minPlainMillis <= millis && millis <= maxMillis {
 		return time.UnixMilli(millis), nil
 	}
-	if moment, err := time.Parse(time.RFC3339, string(bytesOf(raw))); err == nil && max(moment.UnixMilli(), -moment.UnixMilli()) <= maxMillis {
+	if moment, ok := parseZonedTime(string(bytesOf(raw))); ok && max(moment.UnixMilli(), -moment.UnixMilli()) <= maxMillis {
 		return moment, nil
 	}
 	return time.Time{}, fmt.Errorf(`"timestamp" must have a zone, like "2026-03-01T14:30:00Z", or be milliseconds from 1973 to 2262, like 1772375400000, not %.80s`, raw)
