@@ -16,7 +16,7 @@ import (
 
 // Limits on SCRAM credentials. Those on iterations are Kafka's.
 const (
-	MaxCredentials = 100_000
+	maxCredentials = 100_000
 	MinIterations  = 4096
 	MaxIterations  = 16384
 	maxUserBytes   = 1024
@@ -87,8 +87,8 @@ func (e SetCredential) applyTo(m *Image) error {
 		return fmt.Errorf("%w: the salt must have 1 to %d bytes", kerr.UnacceptableCredential, maxSaltBytes)
 	case len(e.StoredKey) != size || len(e.ServerKey) != size:
 		return fmt.Errorf("%w: the keys of %s have %d bytes", kerr.UnacceptableCredential, e.Mechanism, size)
-	case m.credentials.Len() >= MaxCredentials && !m.credentials.Has(e):
-		return fmt.Errorf("%w: there are %d SCRAM credentials, which is the most; delete some", kerr.PolicyViolation, MaxCredentials)
+	case m.credentials.Len() >= maxCredentials && !m.credentials.Has(e):
+		return fmt.Errorf("%w: there are %d SCRAM credentials, which is the most; delete some", kerr.PolicyViolation, maxCredentials)
 	}
 	m.credentials.ReplaceOrInsert(e)
 	return nil

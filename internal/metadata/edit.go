@@ -13,8 +13,8 @@ import (
 const (
 	// MaxPartitions bounds the partitions of all topics together.
 	MaxPartitions = 200_000
-	// MaxSettingsBytes bounds the names and values that one topic, broker or group overrides.
-	MaxSettingsBytes = 8 << 10
+	// maxSettingsBytes bounds the names and values that one topic, broker or group overrides.
+	maxSettingsBytes = 8 << 10
 	// MaxGroupsWithSettings and maxGroupNameBytes bound the settings of groups, which need no group to
 	// exist and never expire.
 	MaxGroupsWithSettings = 10_000
@@ -302,8 +302,8 @@ func checkSettings(settings map[string]string) error {
 		}
 		total += len(name) + len(value)
 	}
-	if total > MaxSettingsBytes {
-		return fmt.Errorf("%w: the settings take %d bytes, and the limit is %d", kerr.InvalidConfig, total, MaxSettingsBytes)
+	if total > maxSettingsBytes {
+		return fmt.Errorf("%w: the settings take %d bytes, and the limit is %d", kerr.InvalidConfig, total, maxSettingsBytes)
 	}
 	return nil
 }

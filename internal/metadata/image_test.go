@@ -152,7 +152,7 @@ func TestRefusedEditChangesNothing(t *testing.T) {
 		{"deleting twice", DeleteTopic{TopicID: topicID(2)}, kerr.UnknownTopicID},
 		{"forgetting a live topic", ForgetTopic{TopicID: topicID(1)}, kerr.UnknownTopicID},
 		{"binary setting", SetTopicSettings{TopicID: topicID(1), Settings: map[string]string{"k": "\xff"}}, kerr.InvalidConfig},
-		{"huge setting", SetBrokerSettings{Settings: map[string]string{"k": strings.Repeat("x", MaxSettingsBytes)}}, kerr.InvalidConfig},
+		{"huge setting", SetBrokerSettings{Settings: map[string]string{"k": strings.Repeat("x", maxSettingsBytes)}}, kerr.InvalidConfig},
 		{"settings of no node", SetBrokerSettings{Node: -2}, kerr.InvalidRequest},
 		{"settings of no group", SetGroupSettings{}, kerr.InvalidRequest},
 		{"binary group name", SetGroupSettings{Group: "\xff"}, kerr.InvalidRequest},

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// MaxQuotas bounds the quotas of all entities together.
-	MaxQuotas = 100_000
-	// MaxQuotaNameBytes bounds the user and the client id of an entity.
-	MaxQuotaNameBytes = 1024
+	// maxQuotas bounds the quotas of all entities together.
+	maxQuotas = 100_000
+	// maxQuotaNameBytes bounds the user and the client id of an entity.
+	maxQuotaNameBytes = 1024
 )
 
 // QuotaKey is Kafka's name for what a quota limits.
@@ -97,8 +97,8 @@ func (e QuotaEntity) Check() error {
 		return fmt.Errorf("%w: an entity needs a user, a client-id or both", kerr.InvalidRequest)
 	}
 	for _, part := range [...]QuotaName{e.User, e.ClientID} {
-		if len(part.Name) > MaxQuotaNameBytes || !utf8.ValidString(part.Name) || part.Default && part.Name != "" {
-			return fmt.Errorf("%w: %.100q cannot have a quota: a name is up to %d bytes of UTF-8", kerr.InvalidRequest, part.Name, MaxQuotaNameBytes)
+		if len(part.Name) > maxQuotaNameBytes || !utf8.ValidString(part.Name) || part.Default && part.Name != "" {
+			return fmt.Errorf("%w: %.100q cannot have a quota: a name is up to %d bytes of UTF-8", kerr.InvalidRequest, part.Name, maxQuotaNameBytes)
 		}
 	}
 	return nil
@@ -138,8 +138,8 @@ func (e SetQuota) applyTo(m *Image) error {
 	case e.Value < 1 || e.Value > math.MaxInt64 || e.Value != math.Trunc(e.Value):
 		return fmt.Errorf("%w: %s must be a positive whole number of bytes a second, not %v", kerr.InvalidRequest, e.Key, e.Value)
 	}
-	if m.quotas.ReplaceOrInsert(e); m.quotas.Len() > MaxQuotas {
-		return fmt.Errorf("%w: there are %d quotas, which is the limit; replace some with a default", kerr.PolicyViolation, MaxQuotas)
+	if m.quotas.ReplaceOrInsert(e); m.quotas.Len() > maxQuotas {
+		return fmt.Errorf("%w: there are %d quotas, which is the limit; replace some with a default", kerr.PolicyViolation, maxQuotas)
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func (m *mirror) run(ctx context.Context) error {
 		case errors.Is(err, errNothingLeft), err == nil && m.Once, ctx.Err() != nil && !m.Once:
 			return nil
 		case ctx.Err() != nil:
-			return ErrInterrupted
+			return errInterrupted
 		case err == nil:
 			m.patience.recovered()
 			continue

@@ -67,7 +67,7 @@ func catchUp(ctx context.Context, options MirrorOptions, force bool) error {
 	}
 	reached := maps.Clone(m.agreed)
 	if task.Sleep(ctx, options.Interval) != nil {
-		return ErrInterrupted
+		return errInterrupted
 	}
 	plan, err := m.survey(ctx)
 	if err == nil {

@@ -17,8 +17,8 @@ import (
 // retryPause is the wait after a failure that may pass.
 const retryPause = 200 * time.Millisecond
 
-// ErrInterrupted means that a job with an end was stopped before it.
-var ErrInterrupted = errors.New("interrupted before the end")
+// errInterrupted means that a job with an end was stopped before it.
+var errInterrupted = errors.New("interrupted before the end")
 
 // Observer is told how a job goes, always from the goroutine that runs it.
 type Observer interface {

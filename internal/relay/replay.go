@@ -82,13 +82,13 @@ func Replay(ctx context.Context, options ReplayOptions) (Totals, error) {
 	}
 	err := r.run(ctx)
 	if ctx.Err() != nil {
-		if err = ErrInterrupted; r.Follow {
+		if err = errInterrupted; r.Follow {
 			err = nil
 		}
 	}
 	// Whatever stopped it, the records that it has sent should not be sent again by the next run.
 	r.writer.patience.endless = false
-	if lastErr := r.checkpoint(context.WithoutCancel(ctx)); err == nil || errors.Is(err, ErrInterrupted) {
+	if lastErr := r.checkpoint(context.WithoutCancel(ctx)); err == nil || errors.Is(err, errInterrupted) {
 		err = cmp.Or(lastErr, err)
 	}
 	return r.writer.totals(), err

@@ -16,8 +16,8 @@ import (
 const (
 	// UseDefault stands for the broker's setting, as a count of partitions or replicas.
 	UseDefault = -1
-	// MaxNewPartitions bounds the partitions that one call creates, as in Kafka.
-	MaxNewPartitions = 10_000
+	// maxNewPartitions bounds the partitions that one call creates, as in Kafka.
+	maxNewPartitions = 10_000
 
 	placementWait = 5 * time.Second
 

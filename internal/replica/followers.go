@@ -23,8 +23,6 @@ type Follower struct {
 	// Below the leader's Offsets.Kept, the replica cannot catch up and is rebuilt.
 	Reached          int64
 	InSync, Eligible bool
-	// CaughtUp is when it last had all that the leader had, or zero.
-	CaughtUp time.Time
 }
 
 // Followers describes the other replicas.
@@ -38,7 +36,7 @@ func (p Partition) Followers() []Follower {
 	followers := make([]Follower, len(s.followers))
 	for i, f := range s.followers {
 		followers[i] = Follower{
-			Node: f.node, Kept: f.position.Kept, Start: f.position.Start, End: f.position.End, Reached: s.reached(f), CaughtUp: f.caughtUp,
+			Node: f.node, Kept: f.position.Kept, Start: f.position.Start, End: f.position.End, Reached: s.reached(f),
 			InSync: slices.Contains(s.state.ISR, f.node), Eligible: slices.Contains(s.state.Eligible, f.node),
 		}
 	}

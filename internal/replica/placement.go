@@ -22,8 +22,8 @@ func (m *Manager) brokers(image *metadata.Image) []metadata.Broker {
 
 // assign returns count partitions, with the replicas of assignment or else with factor replicas each.
 func (m *Manager) assign(plan *plan, first, count int32, factor int, assignment [][]int32) ([]metadata.Partition, error) {
-	if int(count) > MaxNewPartitions-plan.assigned {
-		return nil, fmt.Errorf("%w: one request may create at most %d partitions", kerr.PolicyViolation, MaxNewPartitions)
+	if int(count) > maxNewPartitions-plan.assigned {
+		return nil, fmt.Errorf("%w: one request may create at most %d partitions", kerr.PolicyViolation, maxNewPartitions)
 	}
 	brokers := m.brokers(plan.image)
 	if len(assignment) == 0 {

@@ -18,8 +18,8 @@ import (
 // markerTimeout is how long the disks are given to commit a transaction's markers.
 const markerTimeout = 30 * time.Second
 
-// ErrOwnTopic is the error for the one topic that no transaction can include.
-var ErrOwnTopic = fmt.Errorf("%w: %s takes no part in transactions", kerr.InvalidTopicException, replica.TransactionsTopic)
+// errOwnTopic is the error for the one topic that no transaction can include.
+var errOwnTopic = fmt.Errorf("%w: %s takes no part in transactions", kerr.InvalidTopicException, replica.TransactionsTopic)
 
 // Groups is the group coordinator, whose state must follow the markers in its topic.
 type Groups interface {
@@ -57,7 +57,7 @@ func (c *Coordinator) WriteMarkers(ctx context.Context, marker log.Marker, parti
 
 func (c *Coordinator) appendMarker(marker log.Marker, to Partition) (replica.Write, error) {
 	if to.Topic == replica.TransactionsTopic {
-		return replica.Write{}, ErrOwnTopic
+		return replica.Write{}, errOwnTopic
 	}
 	topic := c.replicas.Topic(to.Topic)
 	partition, err := topic.Partition(to.Index, replica.NoEpoch)
