@@ -126,19 +126,17 @@ func TestCommandsInTheManualParse(t *testing.T) {
 		}
 		check := func(code string, whole bool) {
 			for _, match := range shellLine.FindAllStringSubmatch(code, -1) {
-				if _, err := parseCommand(match[1], whole); err != nil {
+				if _, err := parseCommand(match[1], whole); err != nil && !strings.HasPrefix(match[1], ":=") { // That is Go.
 					t.Errorf("%s: %s: %v", filepath.Base(page), strings.TrimSpace(code), err)
 				}
 			}
 		}
 		var prose strings.Builder
-		var fenced, isGo bool
+		fenced := false
 		for line := range strings.Lines(strings.ReplaceAll(string(text), "\\\n", "")) {
 			switch {
 			case strings.HasPrefix(line, "```"):
-				isGo = strings.HasPrefix(line, "```go")
 				fenced = !fenced
-			case isGo:
 			case fenced || strings.HasPrefix(line, "    "):
 				check(line, true)
 			default:

@@ -171,6 +171,18 @@ func TestLinesAreText(t *testing.T) {
 	}
 }
 
+func TestProduceGivesUpOnASilentBroker(t *testing.T) {
+	var sender recordSender
+	sender.sent.Store(2)
+	sender.acknowledged.Store(1)
+	if err := sender.wait(t.Context(), nil, time.Millisecond); err == nil || !strings.Contains(err.Error(), "not acknowledged within --timeout") {
+		t.Errorf("got %v", err)
+	}
+	if got := sender.describeProgress(); got != "1 record had been acknowledged, of 2 sent" {
+		t.Error(got)
+	}
+}
+
 func TestRecordsCannotSteerATerminal(t *testing.T) {
 	record := &kgo.Record{Key: []byte("\x1b[2J"), Value: []byte("é\t\u009b\u202e\xff\n")}
 	if got, want := string(recordFormat{terminal: true, keySeparator: "="}.append(nil, record)), `\x1b[2J=é`+"\t"+`\u009b\u202e\xff\n`+"\n"; got != want {
