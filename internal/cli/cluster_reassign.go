@@ -52,7 +52,7 @@ func newClusterReassignCommand(client *clientOptions) *cobra.Command {
 		Long: `Change how many replicas topics have, or which brokers have them. Without a TOPIC it takes all, internal ones too.
 
 A new replica goes to a running broker: in a rack that the partition lacks if there is one, and then to the one with the
-fewest replicas. Those that are out of sync are the first to be dropped, and dropping any needs a confirmation.
+fewest replicas. Ending with fewer replicas needs a confirmation, and those that are out of sync go first.
 Partitions that are being reassigned are left alone.
 
 The command returns when the moves have begun. With --throttle it waits for them, and then lifts the throttle; if you
