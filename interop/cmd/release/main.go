@@ -23,7 +23,7 @@ var allTargets = []string{"linux/amd64", "linux/arm64", "darwin/amd64", "darwin/
 
 func main() {
 	target := flag.String("target", "", "build only for `OS/ARCH`: "+strings.Join(allTargets, ", "))
-	out := flag.String("out", "", "write to `DIR` (default dist, at the root of the checkout)")
+	out := flag.String("out", "dist", "write to `DIR`; a relative path starts at the root of the checkout")
 	flag.Parse()
 	targets := allTargets
 	if *target != "" {
@@ -45,8 +45,8 @@ func run(targets []string, out string) error {
 		return err
 	}
 	defer os.RemoveAll(source.scratch) //nolint:errcheck // It is a temporary directory.
-	if out == "" {
-		out = filepath.Join(source.root, "dist")
+	if !filepath.IsAbs(out) { // Under go -C, the working directory is not the user's.
+		out = filepath.Join(source.root, out)
 	}
 	// Nothing is written before all is built, since new files in the checkout would change the version.
 	artifacts := map[string][]byte{}
