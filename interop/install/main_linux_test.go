@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -32,6 +33,10 @@ const (
 // The tests share a directory, which has a git repository of the checkout as it is now, with the tag.
 var root, shared, repository string
 
+// goEnv gives the tests a module cache of their own, which Go fills from the user's and from the repository. Even a build
+// in a clone writes the clone's version there.
+var goEnv []string
+
 func TestMain(m *testing.M) {
 	var err error
 	if shared, err = os.MkdirTemp("", "cordwood-install-"); err == nil {
@@ -51,15 +56,21 @@ func publish() (err error) {
 		return err
 	}
 	repository = filepath.Join(shared, "cordwood.git")
-	// The last two commands fill the module cache, so that no test needs the network.
-	_, err = shell{dir: root}.try(`
+	// The user's module cache is filled, so that no test needs the network.
+	usersCache, err := shell{dir: root}.try(`
 		git init -q --bare -b main "$1"
 		alias snapshot='git --git-dir="$1" --work-tree=. -c user.name=Test -c user.email=test@example.com'
 		snapshot add -A
 		snapshot commit -q -m Release
 		snapshot tag "$2"
 		go mod download
-		go mod graph`, repository, tag)
+		go mod graph >/dev/null
+		go env GOMODCACHE`, repository, tag)
+	goEnv = []string{
+		"GOMODCACHE=" + filepath.Join(shared, "modules"), "GOPROXY=file://" + strings.TrimSpace(usersCache) + "/cache/download",
+		"GOPRIVATE=" + module, "GONOPROXY=" + module, "GOSUMDB=off", "GOTOOLCHAIN=local", "GIT_ALLOW_PROTOCOL=file",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+	}
 	return err
 }
 
@@ -108,7 +119,7 @@ func (s shell) try(script string, args ...string) (string, error) {
 	}
 	command.Env = append(command.Env, "GOFLAGS=-trimpath -modcacherw", "CGO_ENABLED=0", "GOWORK=off", "LC_ALL=C",
 		"GIT_CONFIG_GLOBAL=/dev/null", "GIT_CONFIG_NOSYSTEM=1", "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-	command.Env = append(command.Env, s.env...)
+	command.Env = slices.Concat(command.Env, goEnv, s.env)
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	if s.apart {

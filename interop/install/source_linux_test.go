@@ -41,21 +41,13 @@ func TestTheReadmeLeadsToAConsumedRecord(t *testing.T) {
 	requireContains(t, "\n"+output, "\nhello\n")
 }
 
-// These share a module cache of their own, which they fill from the repository and from the user's.
 func TestGoFetchesItFromGit(t *testing.T) {
 	t.Parallel()
 	released(t, ".") // Builds that ran side by side would each compile everything.
 	dir := t.TempDir()
-	usersCache := strings.TrimSpace(shell{}.run(t, "go env GOMODCACHE"))
-	env := []string{
-		"GOMODCACHE=" + filepath.Join(dir, "modules"), "GOBIN=" + dir,
-		"GOPROXY=file://" + usersCache + "/cache/download", "GOPRIVATE=" + module, "GOSUMDB=off",
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-		"GIT_ALLOW_PROTOCOL=file",
-	}
 
 	t.Run("go install", func(t *testing.T) {
-		output := shell{dir: dir, env: env}.run(t, `go install "$1"; ./broker version`, module+"/cmd/broker@"+tag)
+		output := shell{dir: dir, env: []string{"GOBIN=" + dir}}.run(t, `go install "$1"; ./broker version`, module+"/cmd/broker@"+tag)
 		requireContains(t, output, "broker version "+tag+" (")
 		requireServes(t, filepath.Join(dir, "broker"))
 	})
@@ -67,7 +59,7 @@ func TestGoFetchesItFromGit(t *testing.T) {
 		}
 		project := t.TempDir()
 		must(t, os.WriteFile(filepath.Join(project, "readme_test.go"), []byte(block[1]), 0o644))
-		requireContains(t, shell{dir: project, env: env}.run(t, `
+		requireContains(t, shell{dir: project}.run(t, `
 			go mod init example.com/project
 			go get "$1"
 			go test -vet=off -count=1 -v .`, module+"/brokertest@"+tag), "--- PASS: Test")
