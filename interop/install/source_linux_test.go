@@ -46,8 +46,11 @@ func TestGoFetchesItFromGit(t *testing.T) {
 	released(t, ".") // Builds that ran side by side would each compile everything.
 	dir := t.TempDir()
 
+	// The version is part of the build cache's key, so Cordwood's own packages are compiled again, once for both.
+	const unoptimized = "-gcflags=" + module + "/...=-N -l"
+
 	t.Run("go install", func(t *testing.T) {
-		output := shell{dir: dir, env: []string{"GOBIN=" + dir}}.run(t, `go install "$1"; ./broker version`, module+"/cmd/broker@"+tag)
+		output := shell{dir: dir, env: []string{"GOBIN=" + dir}}.run(t, `go install "$2" "$1"; ./broker version`, module+"/cmd/broker@"+tag, unoptimized)
 		requireContains(t, output, "broker version "+tag+" (")
 		requireServes(t, filepath.Join(dir, "broker"))
 	})
@@ -62,6 +65,6 @@ func TestGoFetchesItFromGit(t *testing.T) {
 		requireContains(t, shell{dir: project}.run(t, `
 			go mod init example.com/project
 			go get "$1"
-			go test -vet=off -count=1 -v .`, module+"/brokertest@"+tag), "--- PASS: Test")
+			go test "$2" -vet=off -count=1 -v .`, module+"/brokertest@"+tag, unoptimized), "--- PASS: Test")
 	})
 }
