@@ -45,7 +45,7 @@ func run(targets []string, out string) error {
 		return err
 	}
 	defer os.RemoveAll(source.scratch) //nolint:errcheck // It is a temporary directory.
-	if !filepath.IsAbs(out) { // Under go -C, the working directory is not the user's.
+	if !filepath.IsAbs(out) {          // Under go -C, the working directory is not the user's.
 		out = filepath.Join(source.root, out)
 	}
 	// Nothing is written before all is built, since new files in the checkout would change the version.
