@@ -67,7 +67,7 @@ func (b *Browser) LocalGroups(ctx context.Context, request extension.SummaryRequ
 	return response, nil
 }
 
-// Lag is how many offsets a group has yet to read. Like cordwood_group_lag_records, it leaves out those that retention
+// Lag is how many offsets a group has yet to read. Like cordwood_group_lag_offsets, it leaves out those that retention
 // has removed.
 func Lag(committed int64, m extension.Measure) int64 {
 	return max(m.HighWatermark-max(committed, m.Start), 0)
