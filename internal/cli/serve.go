@@ -40,7 +40,7 @@ Settings have Kafka's names. Flags win over KAFKA_* environment variables, which
 	flags.StringVar(&options.broker.ConfigFile, "config", "", "read settings from a Kafka server.properties `FILE`")
 	flags.StringVar(&options.broker.DataDir, "data-dir", "", "keep the data in `DIR`, or several separated by commas (default ./data)")
 	flags.StringVar(&options.broker.Listen, "listen", "", "serve clients on `HOST:PORT` (default 127.0.0.1:9092)")
-	flags.StringVar(&options.broker.HTTP, "http", "127.0.0.1:9644", "serve metrics and probes on `HOST:PORT`, or off")
+	flags.StringVar(&options.broker.HTTP, "http", "127.0.0.1:9644", "serve the web console, metrics and probes on `HOST:PORT`, or off")
 	addBrokerSettingsFlag(cmd, &options.settings)
 	flags.StringVar(&options.logLevel, "log-level", "info", "log from `LEVEL` up: debug, info, warn or error")
 	completeFlag(cmd, "log-level", cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp))
