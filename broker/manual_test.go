@@ -23,12 +23,12 @@ import (
 )
 
 const (
-	manualPath = "../docs/operations.md"
+	manualPath = "../docs/monitoring.md"
 	// What follows this line in the manual is generated.
 	manualMarker = "<!-- Generated from here on by: go test ./broker -run Manual -update -->\n"
 )
 
-var update = flag.Bool("update", false, "rewrite the table of metrics in docs/operations.md")
+var update = flag.Bool("update", false, "rewrite the table of metrics in docs/monitoring.md")
 
 var metricName = regexp.MustCompile(`cordwood_\w+`)
 
@@ -83,7 +83,7 @@ func checkManual(t *testing.T, metrics map[string]metric) {
 	if *update {
 		must(t, os.WriteFile(manualPath, []byte(want), 0o644))
 	} else if string(data) != want {
-		t.Error("docs/operations.md is out of date; run: go test ./broker -run Manual -update")
+		t.Error("docs/monitoring.md is out of date; run: go test ./broker -run Manual -update")
 	}
 }
 

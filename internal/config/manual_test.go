@@ -79,7 +79,7 @@ func groupSection() string {
 }
 
 func brokerSection() string {
-	text := section("Broker settings", "These are read once, at the start.", "Setting", "Default", "Values", "Meaning")
+	text := section("Broker settings", "These are read once, at the start, except for the two replication throttles.", "Setting", "Default", "Values", "Meaning")
 	for _, s := range brokerTable {
 		if !isFixed(s) {
 			text += tableRow(code(s.name), defaultCell(s), s.kind.accepts, s.doc)
