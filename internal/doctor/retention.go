@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -72,10 +71,13 @@ func judgeHolds(held []HeldRecords) (findings []Finding) {
 	for _, lot := range gather(inOrder(held), func(h HeldRecords) [3]string { return [3]string{h.Topic, string(h.Holder), h.Name} }) {
 		h := lot[0]
 		var who string
-		fixes := []Fix{{}, advise("Let holds on %s yield.", h.Topic).by("topic alter", h.Topic, "--set", "retention.hold.max.bytes=0").losing()}
+		fixes := []Fix{{}, advise("Have every hold on %s yield from now on.", h.Topic).by("topic alter", h.Topic, "--set", "retention.hold.max.bytes=0").losing()}
 		switch h.Holder {
 		case HeldByGroup:
-			who, fixes[0] = "Group "+cmp.Or(shown(h.Name), "(one that you may not describe)"), advise("Let the group catch up, or take it out of retention.hold.groups.")
+			who, fixes[0] = "A group that you may not describe", advise("Let the group catch up, or take it out of retention.hold.groups.")
+			if h.Name != "" {
+				who = "Group " + shown(h.Name)
+			}
 		case HeldByBackup:
 			who, fixes[0] = "The backup", advise(`Take a backup with "broker backup", which retention.hold.backup waits for.`)
 		case HeldByReplica:

@@ -92,7 +92,7 @@ func judgeTransaction(lot []OpenTransaction, now time.Time) Finding {
 	if compacted := where(lot, func(t OpenTransaction) bool { return t.HoldsCompaction }); len(compacted) > 0 {
 		f.Details = append(f.Details, "It also stops the compaction of "+partitionsOf(compacted)+" there.")
 	}
-	name, abort := fmt.Sprintf("A transaction of producer %d", t.ProducerID), "Abort it in %s. Its records there are discarded."
+	name := fmt.Sprintf("A transaction of producer %d", t.ProducerID)
 	switch {
 	case t.Hanging:
 		f.Kind, f.Severity, f.Summary = TransactionHanging, Critical, name+" hangs in "+partitionsOf(lot)
@@ -121,7 +121,7 @@ func judgeTransaction(lot []OpenTransaction, now time.Time) Finding {
 		return f
 	}
 	for _, t := range firstFew(lot) {
-		f.Fixes = append(f.Fixes, advise(abort, t.Partition).abort(t))
+		f.Fixes = append(f.Fixes, advise("Abort it in %s. Its records there are discarded.", t.Partition).abort(t))
 	}
 	return f
 }
