@@ -133,4 +133,5 @@ func TestMirrorFromKafkaAndReplayBack(t *testing.T) {
 	rig.Check(t, target.Stop())
 	run(0, "verify", target.Dir)
 	checkAdminCommands(t, target.Command[0], source)
+	checkDoctor(t, target.Command[0], source)
 }
