@@ -103,7 +103,7 @@ func judgeAddresses(addresses []Address) (findings []Finding) {
 		case a.Error != "":
 			f.Kind, f.Summary = AddressUnreachable, fmt.Sprintf("Broker %d sends clients to %s, which cannot be reached from here", a.Node, shown(a.Address))
 			f.Details = []string{sentence(a.Error), "A client here gets its first answers, and then fails to produce and to consume."}
-			f.Fixes = append(f.Fixes, advise("If the address is right, check that the broker runs, and the name service, firewall and port mapping."))
+			f.Fixes = []Fix{advise("If the address is right, check that the broker runs, and the name service, firewall and port mapping."), f.Fixes[0]}
 		case a.Reached != "":
 			f.Kind, f.Summary = AddressMisdirected, fmt.Sprintf("Broker %d sends clients to %s, which from here leads to %s", a.Node, shown(a.Address), a.Reached)
 			f.Details = []string{"Each broker needs an address of its own. A load balancer will do only for bootstrap.servers."}

@@ -111,7 +111,7 @@ func (e *Examiner) examine(ctx context.Context) (o doctor.Observations) {
 			continue
 		}
 		o.Skip("", "broker %d has not answered, so its disks, partitions and groups were not examined", answer.Node)
-		o.Absent = append(o.Absent, doctor.AbsentBroker{Node: answer.Node, Error: answer.Err.Error()})
+		o.Absent = append(o.Absent, doctor.AbsentBroker{Node: answer.Node, Error: extension.Reason(answer.Err)})
 	}
 	if len(o.Transactions) > 0 {
 		e.settle(ctx, &o, heard)
