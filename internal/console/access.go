@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"net/url"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -40,6 +41,7 @@ type Source struct {
 type visit struct {
 	*http.Request
 	*Source
+	query      url.Values
 	caller     acl.Caller
 	image      *metadata.Image
 	authorizer *acl.Authorizer
@@ -63,7 +65,7 @@ func (a Access) signedIn(status func() Status, busy chan struct{}, serve handler
 			return
 		}
 		remote, _ := netip.ParseAddrPort(request.RemoteAddr)
-		serve(w, visit{request, source, acl.Caller{Principal: principal, Addr: remote.Addr().Unmap()}, image, a.Authorizer, busy})
+		serve(w, visit{request, source, request.URL.Query(), acl.Caller{Principal: principal, Addr: remote.Addr().Unmap()}, image, a.Authorizer, busy})
 	}
 }
 
@@ -108,7 +110,7 @@ func (v visit) need(action acl.Action) error {
 
 // topic returns the topic that the request names. A caller without the right does not learn whether it exists.
 func (v visit) topic(operation kmsg.ACLOperation) (metadata.Topic, error) {
-	name := v.FormValue("topic")
+	name := v.query.Get("topic")
 	if err := v.need(onTopic(operation, name)); err != nil {
 		return metadata.Topic{}, err
 	}

@@ -96,7 +96,7 @@ func inTurn[Answer any](v visit, answer func(visit) (Answer, error)) (none Answe
 
 // number reads a parameter that must lie between 0 and limit. It is 0 if it is missing.
 func (v visit) number(name string, limit int64) (int64, error) {
-	text := cmp.Or(v.FormValue(name), "0")
+	text := cmp.Or(v.query.Get(name), "0")
 	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < 0 || n > limit {
 		return 0, refuse(http.StatusBadRequest, "The %s must be a whole number from 0 to %d, not %.40q.", name, limit, text)
@@ -104,9 +104,10 @@ func (v visit) number(name string, limit int64) (int64, error) {
 	return n, nil
 }
 
-// contains is the search of a list.
-func (v visit) contains(name string) bool {
-	return strings.Contains(strings.ToLower(name), strings.ToLower(strings.TrimSpace(v.FormValue("search"))))
+// search returns the test that the names in a list must pass.
+func (v visit) search() func(name string) bool {
+	wanted := strings.ToLower(strings.TrimSpace(v.query.Get("search")))
+	return func(name string) bool { return strings.Contains(strings.ToLower(name), wanted) }
 }
 
 // table is one page of a list.
@@ -120,7 +121,7 @@ type table[Row any] struct {
 
 // pageNumber counts from 1. Anything else that a link may hold means the first.
 func (v visit) pageNumber() int {
-	page, _ := strconv.ParseInt(v.FormValue("page"), 10, 32)
+	page, _ := strconv.ParseInt(v.query.Get("page"), 10, 32)
 	return max(int(page), 1)
 }
 
@@ -135,11 +136,11 @@ func pageOf[Row any](v visit, rows []Row) table[Row] {
 }
 
 // sortColumn returns the column that the request sorts by. A minus before it means descending.
-func (v visit) sortColumn() string { return strings.TrimPrefix(v.FormValue("sort"), "-") }
+func (v visit) sortColumn() string { return strings.TrimPrefix(v.query.Get("sort"), "-") }
 
 // sortRows takes rows in the order that breaks ties, and leaves it for a column that it does not know.
 func sortRows[Row any](v visit, rows []Row, columns map[string]func(a, b Row) int) {
-	compare, descending := columns[v.sortColumn()], strings.HasPrefix(v.FormValue("sort"), "-")
+	compare, descending := columns[v.sortColumn()], strings.HasPrefix(v.query.Get("sort"), "-")
 	switch {
 	case compare == nil:
 	case descending:

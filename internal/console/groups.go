@@ -110,7 +110,7 @@ type groupsAnswer struct {
 // sorts by that.
 func (v visit) groups() (answer groupsAnswer, _ error) {
 	request := extension.SummaryRequest{Offsets: v.sortColumn() == "lag"}
-	inTopic := v.FormValue("topic") != ""
+	inTopic := v.query.Get("topic") != ""
 	if inTopic {
 		topic, err := v.topic(kmsg.ACLOperationDescribe)
 		if err != nil {
@@ -119,9 +119,10 @@ func (v visit) groups() (answer groupsAnswer, _ error) {
 		request.TopicID = extension.TopicID(topic.ID)
 	}
 	var rows []groupRow
+	matches := v.search()
 	summaries, problems := v.Browser.Groups(v.Context(), request)
 	for _, g := range summaries {
-		if row := v.groupRow(g); v.contains(row.ID) && (row.Described || !inTopic && v.seesGroup(row.ID)) {
+		if row := v.groupRow(g); matches(row.ID) && (row.Described || !inTopic && v.seesGroup(row.ID)) {
 			rows = append(rows, row)
 		}
 	}
@@ -166,13 +167,13 @@ type describedGroup struct {
 }
 
 func (v visit) group() (none describedGroup, _ error) {
-	id := v.FormValue("group")
+	id := v.query.Get("group")
 	if err := v.need(describeGroup(id)); err != nil {
 		return none, err
 	}
 	summaries, problems := v.Browser.Groups(v.Context(), extension.SummaryRequest{Groups: [][]byte{[]byte(id)}, Offsets: true, Members: true})
 	switch {
-	case len(summaries) == 0 && len(problems) > 0:
+	case len(problems) > 0:
 		return none, errors.New(problems[0])
 	case len(summaries) == 0:
 		return none, refuse(http.StatusNotFound, "There is no group %.200q.", id)

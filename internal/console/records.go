@@ -47,10 +47,10 @@ func (v visit) records() (none recordsAnswer, _ error) {
 	if err != nil {
 		return none, err
 	}
-	from := cmp.Or(seek(v.FormValue("from")), fromNewest)
+	from := cmp.Or(seek(v.query.Get("from")), fromNewest)
 	request := extension.BrowseRequest{
 		TopicID: extension.TopicID(topic.ID), Backward: from == fromNewest || from == fromLive, Single: from == fromRecord,
-		Filter: []byte(v.FormValue("filter")), Committed: v.FormValue("committed") != "",
+		Filter: []byte(v.query.Get("filter")), Committed: v.query.Get("committed") != "",
 	}
 	if len(request.Filter) > extension.MaxFilterBytes {
 		return none, refuse(http.StatusBadRequest, "A filter may have at most %d bytes.", extension.MaxFilterBytes)
@@ -99,7 +99,7 @@ func (v visit) spans(request *extension.BrowseRequest, topic metadata.Topic, fro
 		return nil, err
 	}
 	cursor := make([]string, count) // It is short if the topic has grown since.
-	copy(cursor, strings.SplitN(v.FormValue("cursor"), cursorSeparator, count+1))
+	copy(cursor, strings.SplitN(v.query.Get("cursor"), cursorSeparator, count+1))
 	for i, text := range cursor {
 		span := whole
 		span.Partition = first + int32(i)
@@ -118,7 +118,7 @@ func (v visit) spans(request *extension.BrowseRequest, topic metadata.Topic, fro
 }
 
 func (v visit) window(topic metadata.Topic) (first int32, count int, err error) {
-	if v.FormValue("partition") != "" {
+	if v.query.Get("partition") != "" {
 		first, err = v.partitionIn(topic)
 		return first, 1, err
 	}

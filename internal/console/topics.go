@@ -57,8 +57,9 @@ func (v visit) measure(rows []topicRow) map[browse.Partition]extension.Measure {
 // topics measures only the page that it shows, unless it sorts by what it measures.
 func (v visit) topics() (table[topicRow], error) {
 	var rows []topicRow
+	matches, withInternal := v.search(), v.query.Get("internal") != ""
 	for topic := range v.image.Topics() {
-		if (!replica.IsInternal(topic.Name) || v.FormValue("internal") != "") && v.contains(topic.Name) && v.seesTopic(topic.Name) {
+		if (withInternal || !replica.IsInternal(topic.Name)) && matches(topic.Name) && v.seesTopic(topic.Name) {
 			rows = append(rows, v.topicRow(topic))
 		}
 	}
@@ -205,7 +206,7 @@ func (v visit) segments() (answer segmentsAnswer, _ error) {
 func (v visit) partitionIn(topic metadata.Topic) (int32, error) {
 	index, err := v.number("partition", int64(topic.PartitionCount-1))
 	if err != nil {
-		return 0, refuse(http.StatusNotFound, "There is no partition %.20q; the topic's last is %d.", v.FormValue("partition"), topic.PartitionCount-1)
+		return 0, refuse(http.StatusNotFound, "There is no partition %.20q; the topic's last is %d.", v.query.Get("partition"), topic.PartitionCount-1)
 	}
 	return int32(index), nil
 }

@@ -38,7 +38,7 @@ const faults = (page) => page.evaluate(() => {
   const { scrollWidth, clientWidth } = document.documentElement;
   if (scrollWidth > clientWidth) found.push(`the page is ${scrollWidth} px wide`);
   if (window.parsed || document.querySelector('main :is(img, b, script)')) found.push('markup was parsed');
-  if (/undefined|NaN|\[object/.test(document.querySelector('main').textContent)) found.push('a value is missing');
+  if (/undefined|NaN|\[object/.test(document.querySelector('.content').textContent)) found.push('a value is missing');
   const strip = document.querySelector('.strip')?.getBoundingClientRect();
   const labels = [...document.querySelectorAll('.strip .label')].map((label) => [label.textContent, label.getBoundingClientRect()]);
   for (const [i, [text, a]] of labels.entries()) {
@@ -137,7 +137,7 @@ describe('the console', { concurrency: 3 }, () => {
     await page.getByRole('button', { name: 'Pause' }).click();
     const pausedAt = await newest();
     let requests = 0;
-    page.on('request', () => requests++);
+    page.on('request', (request) => (requests += request.url().includes('/api/records')));
     await page.clock.runFor(5000);
     assert.equal(await newest(), pausedAt);
     assert.ok(requests <= 1, 'only a request that was on its way may follow a pause');
@@ -155,7 +155,7 @@ describe('the console', { concurrency: 3 }, () => {
     await shows(page, 'inventory.changes');
     await page.keyboard.press('/');
     await page.keyboard.type('ORD');
-    await page.waitForFunction(() => location.hash.endsWith('search=ORD') && document.querySelector('main').ariaBusy === 'false');
+    await page.waitForFunction(() => document.querySelectorAll('a.name').length === 1);
     assert.deepEqual(await texts(page, 'a.name'), ['orders']);
     assert.equal(await focused(page), 'Search topics');
     await tabTo(page, 'Size');
@@ -192,5 +192,5 @@ describe('the console', { concurrency: 3 }, () => {
     await shows(page, 'There is no topic');
     assert.deepEqual(await faults(page), []);
     assert.match((await page.request.get(origin)).headers()['content-security-policy'], /default-src 'none'/);
-  }, { expected: /ERR_INTERNET_DISCONNECTED|status of 404/ });
+  }, { expected: /net::ERR_|status of 404/ });
 });

@@ -28,4 +28,5 @@ export async function get(name, query = {}, signal) {
   return JSON.parse(text);
 }
 
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?]$/.test(text) ? '' : '.');
+// sentence leaves the first word alone if it may be a name, such as orders-3.
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]*[ ,])/, (letter) => letter.toUpperCase()) + (/[.!?]$/.test(text) ? '' : '.');

@@ -99,6 +99,7 @@ export function strip({ runs, bands, above, below, width, description }) {
   const drawing = svg('svg', { class: 'strip', role: 'img', 'aria-label': description, width, viewBox: `0 0 ${width} ${top + stripHeight + room(lower)}` },
     svg('pattern', { id: 'hatch', width: 7, height: 7, patternUnits: 'userSpaceOnUse', patternTransform: 'rotate(45)' }, svg('rect', { width: 2.5, height: 7 })),
     svg('rect', { class: 'track', x: inset, y: top, width: width - 2 * inset, height: stripHeight, rx: 4 }),
+    first === last && svg('text', { class: 'vacant', x: width / 2, y: top + stripHeight / 2 + 4 }, 'The log is empty'),
     runs.map((run) => block(run, run === runs.at(-1), bands, x, top)),
     bands.map((range) => band(range, x, top)),
     side(upper, top, -1),

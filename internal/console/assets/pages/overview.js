@@ -46,6 +46,8 @@ export function overview(route, redraw) {
   };
 }
 
+const showFindings = () => document.querySelector('[data-key=Doctor]').scrollIntoView();
+
 function summary(cluster, report) {
   const active = cluster.brokers.filter((broker) => broker.state !== 'fenced').length;
   const found = report?.findings?.length;
@@ -55,7 +57,7 @@ function summary(cluster, report) {
     ['Topics', count(cluster.topics)],
     ['Partitions', count(cluster.partitions)],
     ['Replication', health(cluster)],
-    ['Doctor', found ? badge(tone, plural(found, 'finding')) : !report || report.error ? dash() : badge('good', 'No findings')],
+    ['Doctor', found ? h('button', { class: `badge ${tone}`, onclick: showFindings }, plural(found, 'finding')) : !report || report.error ? dash() : badge('good', 'No findings')],
   );
 }
 

@@ -104,7 +104,8 @@ function key(bands, joined) {
 }
 
 function positions(route, log, marks, numbered, browse) {
-  const drawn = log.group_count > maxDrawnGroups && muted(`The ${maxDrawnGroups} groups furthest behind are drawn, and ${log.groups.length} of ${count(log.group_count)} listed`);
+  const drawn = log.group_count > maxDrawnGroups && muted(`Of ${count(log.group_count)} groups, the ${maxDrawnGroups} furthest behind are drawn`,
+    log.groups.length < log.group_count && ` and ${log.groups.length} listed`);
   const pin = (mark) => h('span', { class: `pin ${mark.tone}${numbered && mark.pin ? ' numbered' : ''}` }, numbered && mark.pin);
   return card('Positions', drawn, table('Positions', route, [
     { label: 'Position', wide: true, cell: (mark) => h('span', { class: 'pinned' }, pin(mark), mark.link ?? mark.label) },

@@ -92,7 +92,7 @@ export class RecordList {
   }
 
   #detail(record, view) {
-    const facts = [`Partition ${record.partition}`, `timestamp ${record.timestamp}`, record.compression === 'none' ? 'not compressed' : record.compression];
+    const facts = [`Partition ${record.partition}`, `${time(record.timestamp)} (${record.timestamp})`, record.compression === 'none' ? 'not compressed' : record.compression];
     const [tone, outcome] = outcomes[record.transaction] ?? [];
     return h('div', { class: 'record-detail' },
       view.error && notice('warning', `The rest of the record could not be read. ${view.error.message}`),

@@ -10,6 +10,9 @@ import { seekForm } from './record-seek.js';
 import { topicPage } from './topic.js';
 
 const maxLiveRecords = 200;
+// A tail asks more often while records are coming.
+const busyMs = 300;
+const calmMs = 1000;
 
 export function records(route, redraw) {
   const topic = route.parts[1];
@@ -18,7 +21,9 @@ export function records(route, redraw) {
   const source = route.query.from === 'live' ? tail(route, topic, list, redraw) : onePage(route, topic, list);
   return {
     ...topicPage(route, 'Records', form),
-    everyMs: source.everyMs,
+    get everyMs() {
+      return source.waitMs?.();
+    },
     load(get) {
       list.get = get;
       return source.load(get);
@@ -47,7 +52,7 @@ function onePage(route, topic, list) {
       ];
       return [
         data.records.length > 0 ? list.table(data.records) : nothing(route.query, more),
-        h('nav', { class: 'pager', 'aria-label': 'Pages' },
+        (data.records.length > 0 || more || cursor || filter) && h('nav', { class: 'pager', 'aria-label': 'Pages' },
           h('span', { role: 'status' }, status.filter(Boolean).join(' · ')),
           from !== 'record' && [
             step('First page', route.with({ cursor: '' }), Boolean(cursor)),
@@ -68,20 +73,21 @@ function nothing({ from, filter, time: ms }, more) {
   return empty(title, h('p', {}, text));
 }
 
-// tail takes the newest records each second. What it has no room for it passes over, and says so.
+// tail takes the newest records, again and again. What it has no room for it passes over, and says so.
 function tail(route, topic, list, redraw) {
-  let data, paused = false, passed = 0n;
+  let data, busy = false, paused = false, passed = 0n;
   function toggle() {
     paused = !paused;
     redraw();
   }
   list.onOpen = () => (paused = true);
   return {
-    everyMs: 1000,
+    waitMs: () => (busy && !paused ? busyMs : calmMs),
     async load(get) {
       if (paused) return data;
       const news = await get('records', { ...route.query, topic, cursor: data?.next });
       if (paused) return data; // The cursor stays, so these come again.
+      busy = news.records.length > 0;
       if (data) passed += BigInt(news.left);
       data = { ...news, records: [...news.records, ...(data?.records ?? [])].slice(0, maxLiveRecords) };
       return data;
