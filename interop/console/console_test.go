@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
+	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/interop/internal/cache"
 	"github.com/cordwood/cordwood/interop/internal/rig"
 )
@@ -84,13 +85,13 @@ func TestTenThousandPartitions(t *testing.T) {
 	}
 	s := startSite(t)
 	s.createTopic("wide", 5000)
-	names, offsets := make([]string, 1000), kadm.Offsets{}
-	for i := range names {
-		names[i] = fmt.Sprintf("tenant-%04d", i)
+	topics, offsets := make([]replica.NewTopic, 1000), kadm.Offsets{}
+	for i := range topics {
+		topics[i] = replica.NewTopic{Name: fmt.Sprintf("tenant-%04d", i), Partitions: 5, ReplicationFactor: 1}
 	}
-	created, err := s.admin.CreateTopics(t.Context(), 5, 1, nil, names...)
-	rig.Check(t, err)
-	rig.Check(t, created.Error())
+	for _, outcome := range s.replicas.CreateTopics(topics, false) {
+		rig.Check(t, outcome.Err)
+	}
 	for index := range int32(5000) {
 		offsets.AddOffset("wide", index, 0, -1)
 		if index < 500 {

@@ -59,13 +59,12 @@ func (s *site) newClient(options ...kgo.Opt) *kgo.Client {
 
 // createTopic takes settings as key=value.
 func (s *site) createTopic(name string, partitions int32, settings ...string) {
-	configs := map[string]*string{}
+	topic := replica.NewTopic{Name: name, Partitions: partitions, ReplicationFactor: 1, Settings: map[string]string{}}
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")
-		configs[key] = &value
+		topic.Settings[key] = value
 	}
-	_, err := s.admin.CreateTopic(s.t.Context(), partitions, 1, configs, name)
-	rig.Check(s.t, err)
+	rig.Check(s.t, s.replicas.CreateTopics([]replica.NewTopic{topic}, false)[0].Err)
 }
 
 func (s *site) log(name string, index int32) *log.Log {
@@ -162,10 +161,8 @@ func (s *site) fillOrders() {
 	l := s.log("orders", 0)
 	for i := range segments {
 		s.append("orders", 0, perSegment, time.Now().Add(time.Duration(i-segments)*90*time.Minute+30*time.Minute), order)
-		if rig.Check(s.t, l.Roll()); i == 11 {
-			// This also moves the recovery point.
-			_, err := extension.Detach.Send(s.t.Context(), s.client, extension.CutRequest{Topic: "orders", Partition: new(int32(0)), BeforeOffset: 2 * perSegment, Force: true})
-			rig.Check(s.t, err)
+		if rig.Check(s.t, l.Roll()); i == 10 {
+			rig.Check(s.t, l.Sync()) // This moves the recovery point.
 		}
 	}
 	s.transact("checkout-7", order(), order())
@@ -177,4 +174,6 @@ func (s *site) fillOrders() {
 	s.commit("analytics", "orders", 0, 13_480)
 	s.commit("billing", "orders", 0, 26_211)
 	s.commit("fraud-check", "orders", 0, 39_650)
+	_, err := extension.Detach.Send(s.t.Context(), s.client, extension.CutRequest{Topic: "orders", Partition: new(int32(0)), BeforeOffset: 2 * perSegment, Force: true})
+	rig.Check(s.t, err)
 }

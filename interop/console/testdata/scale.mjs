@@ -12,7 +12,7 @@ const browser = await launch();
 const page = await open(browser);
 for (const address of addresses) {
   const times = [];
-  for (let round = 0; round < 7; round++) {
+  for (let round = 0; round < 5; round++) {
     await visit(page, 'nowhere');
     times.push(await page.evaluate((hash) => new Promise((resolve) => {
       const [main, began] = [document.querySelector('main'), performance.now()];
@@ -26,7 +26,7 @@ for (const address of addresses) {
     }), `#/${address}`));
   }
   const elements = await page.locator('main *').count();
-  console.log(`${`/${address}`.padEnd(40)} median ${times.sort((a, b) => a - b)[3].toFixed(0).padStart(4)} ms, ${elements} elements`);
+  console.log(`${`/${address}`.padEnd(40)} median ${times.sort((a, b) => a - b)[2].toFixed(0).padStart(4)} ms, ${elements} elements`);
   assert.ok(elements < 2000);
 }
 assert.deepEqual(page.complaints, []);

@@ -6,10 +6,10 @@ const [which, path, ...names] = process.argv.slice(2);
 const browser = await launch();
 
 if (which === 'manual') {
-  const page = await open(browser, { viewport: { width: 1120, height: 760 }, deviceScaleFactor: 1.75 });
+  const page = await open(browser, { viewport: { width: 1120, height: 760 }, deviceScaleFactor: 2 });
   await visit(page, everyPage.partition[0]);
   await page.waitForSelector('.who:has-text("Node")');
-  const { y, height } = await page.locator('[data-key=Positions]').boundingBox();
+  const { y, height } = await page.locator('[data-key=Log]').boundingBox();
   await page.screenshot({ path, fullPage: true, clip: { x: 0, y: 0, width: 1120, height: y + height + 14 } });
 } else {
   const page = await open(browser);
