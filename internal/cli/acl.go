@@ -62,20 +62,13 @@ func aclRefusal(action string, code int16, message *string) error {
 	return refusal(action, err, orBlank(message))
 }
 
-func nullIfEmpty(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}
-
 // findACLs returns those that match any of the filters, in order.
 func findACLs(ctx context.Context, broker *kgo.Client, filters []aclEntry) ([]aclEntry, error) {
 	var acls []aclEntry
 	for _, f := range filters {
 		request := kmsg.DescribeACLsRequest{
-			ResourceType: f.ResourceType, ResourceName: nullIfEmpty(f.ResourceName), ResourcePatternType: f.Pattern,
-			Principal: nullIfEmpty(f.Principal), Host: nullIfEmpty(f.Host), Operation: f.Operation, PermissionType: f.Permission,
+			ResourceType: f.ResourceType, ResourceName: nullIfZero(f.ResourceName), ResourcePatternType: f.Pattern,
+			Principal: nullIfZero(f.Principal), Host: nullIfZero(f.Host), Operation: f.Operation, PermissionType: f.Permission,
 		}
 		response, err := request.RequestWith(ctx, broker)
 		if err != nil {
@@ -199,9 +192,14 @@ everything, but a principal or a resource is needed.
 		},
 	}
 	flags.addForFilters(cmd, client)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the ACLs, and change nothing")
+	addDryRunFlag(cmd, &dryRun, "the ACLs")
 	addYesFlag(cmd)
 	return cmd
+}
+
+type deletedACLs struct {
+	DryRun bool       `json:"dry_run"`
+	ACLs   []aclEntry `json:"acls"`
 }
 
 // deleteMatchingACLs deletes those that it has shown, and not what matches by the time of the answer.
@@ -219,7 +217,7 @@ func deleteMatchingACLs(cmd *cobra.Command, client *clientOptions, filters []acl
 	}
 	count := plural(len(acls), "ACL")
 	if err := printPreview(cmd, aclRows(acls)); err != nil || dryRun {
-		return cmp.Or(err, printResult(cmd, acls, "would delete %s", count))
+		return cmp.Or(err, printResult(cmd, deletedACLs{true, acls}, "would delete %s", count))
 	}
 	if err := confirm(cmd, "delete %s", count); err != nil {
 		return err
@@ -228,7 +226,7 @@ func deleteMatchingACLs(cmd *cobra.Command, client *clientOptions, filters []acl
 		if err := deleteACLs(ctx, broker, acls); err != nil {
 			return err
 		}
-		return printResult(cmd, acls, "deleted %s", count)
+		return printResult(cmd, deletedACLs{ACLs: acls}, "deleted %s", count)
 	})
 }
 

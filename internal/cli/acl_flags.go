@@ -127,10 +127,6 @@ func (f *aclFlags) operationsOn(kind kmsg.ACLResourceType) (operations []kmsg.AC
 
 // expand returns every combination of the flags, as filters.
 func (f *aclFlags) expand() (entries []aclEntry, err error) {
-	// A variable that a script has failed to set must not match everything.
-	if slices.Contains(slices.Concat(f.principals, f.hosts, f.topics, f.groups, f.transactionalIDs), "") {
-		return nil, usagef("a principal, host or name must not be empty")
-	}
 	for _, principal := range f.principals {
 		if kind, name, _ := strings.Cut(principal, ":"); kind == "" || name == "" {
 			return nil, usagef("a principal looks like User:alice, not %q", principal)

@@ -70,7 +70,7 @@ func (o adoptOptions) run(cmd *cobra.Command) error {
 	}
 	report, err := adopt.Run(options)
 	if wantsJSON(cmd) && (err == nil || len(report.Losses) > 0) {
-		return cmp.Or(err, printJSON(cmd, newAdoptionReport(report)))
+		return cmp.Or(err, printJSON(cmd, newAdoptionReport(report, o.dryRun)))
 	}
 	var text strings.Builder
 	for _, loss := range report.Losses {
@@ -99,8 +99,9 @@ func (o adoptOptions) summary(report adopt.Report) string {
 }
 
 type adoptionReport struct {
+	DryRun         bool   `json:"dry_run"`
 	ClusterID      string `json:"cluster_id"`
-	NodeID         int32  `json:"node_id"`
+	NodeID         int32  `json:"node"`
 	AdoptedAlready bool   `json:"adopted_already"`
 	Topics         int    `json:"topics"`
 	Partitions     int    `json:"partitions"`
@@ -112,10 +113,10 @@ type adoptionReport struct {
 	Notes   []string                `json:"notes"`
 }
 
-func newAdoptionReport(r adopt.Report) adoptionReport {
+func newAdoptionReport(r adopt.Report, dryRun bool) adoptionReport {
 	without := map[adopt.Kind][]string{}
 	for _, loss := range r.Losses {
 		without[loss.Kind] = append(without[loss.Kind], loss.Text)
 	}
-	return adoptionReport{r.ClusterID, r.NodeID, r.Adopted, r.Topics, r.Partitions, r.ACLs, r.Credentials, r.Quotas, without, orEmpty(r.Notes)}
+	return adoptionReport{dryRun, r.ClusterID, r.NodeID, r.Adopted, r.Topics, r.Partitions, r.ACLs, r.Credentials, r.Quotas, without, orEmpty(r.Notes)}
 }

@@ -107,7 +107,7 @@ func (o *backupOptions) run(cmd *cobra.Command) (err error) {
 }
 
 type backupReport struct {
-	backup.Generation
+	listedGeneration
 	CopiedBytes        int64 `json:"copied_bytes"`
 	FreedBytes         int64 `json:"freed_bytes"`
 	ExpiredGenerations int   `json:"expired_generations"`
@@ -120,7 +120,7 @@ func backUp(ctx context.Context, cmd *cobra.Command, writer *backup.Writer, bar 
 		return err
 	}
 	if wantsJSON(cmd) { // With --follow there are many, so each has one line.
-		return writeJSON(cmd.OutOrStdout(), backupReport{result.Generation, result.CopiedBytes, result.FreedBytes, result.Expired}, "")
+		return writeJSON(cmd.OutOrStdout(), backupReport{listGeneration(result.Generation), result.CopiedBytes, result.FreedBytes, result.Expired}, "")
 	}
 	freed := ""
 	if result.Expired > 0 || result.FreedBytes > 0 {

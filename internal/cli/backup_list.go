@@ -2,11 +2,41 @@ package cli
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cordwood/cordwood/internal/backup"
 )
+
+type storeListing struct {
+	Generations []listedGeneration `json:"generations"`
+	StoredBytes int64              `json:"stored_bytes"`
+	Verified    *time.Time         `json:"verified"`
+}
+
+// listedGeneration has a Problem if its manifest cannot be read.
+type listedGeneration struct {
+	Generation int64      `json:"generation"`
+	Taken      *time.Time `json:"taken"`
+	ClusterID  *string    `json:"cluster_id"`
+	Topics     int        `json:"topics"`
+	Partitions int        `json:"partitions"`
+	SizeBytes  int64      `json:"size_bytes"`
+	Problem    *string    `json:"problem"`
+}
+
+func newStoreListing(listing backup.Listing) storeListing {
+	report := storeListing{Generations: []listedGeneration{}, StoredBytes: listing.StoredBytes, Verified: nullIfZero(listing.Verified.UTC())}
+	for _, g := range listing.Generations {
+		report.Generations = append(report.Generations, listGeneration(g))
+	}
+	return report
+}
+
+func listGeneration(g backup.Generation) listedGeneration {
+	return listedGeneration{g.Number, nullIfZero(g.Taken.UTC()), nullIfZero(g.ClusterID), g.Topics, g.Partitions, g.Bytes, nullIfZero(g.Problem)}
+}
 
 func newBackupListCommand() *cobra.Command {
 	var options storeOptions
@@ -25,8 +55,7 @@ func newBackupListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			listing.Generations = orEmpty(listing.Generations)
-			return printReport(cmd, listing, func() error { return printGenerations(cmd, listing) })
+			return printReport(cmd, newStoreListing(listing), func() error { return printGenerations(cmd, listing) })
 		},
 	}
 	options.addFlags(cmd, "from", "the `STORE` to read")

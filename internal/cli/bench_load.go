@@ -63,7 +63,7 @@ func (o benchOptions) measure(interrupted context.Context, cmd *cobra.Command) (
 	// At a fixed rate the last record has its share of time too, even if it needs less.
 	scheduled := o.dueAt(load.produced.latencies.TotalCount())
 	report := benchReport{
-		Topic: o.topic, Partitions: len(ends), RecordBytes: int(o.recordBytes), Acks: o.acks, Compression: o.compression, Rate: o.rate,
+		Topic: o.topic, Partitions: len(ends), RecordBytes: int(o.recordBytes), Acks: o.acks, Compression: o.compression, Rate: nullIfZero(o.rate),
 		Produce: load.produced.summarize(int(o.recordBytes), scheduled),
 	}
 	if !o.produceOnly {

@@ -59,15 +59,15 @@ type benchReport struct {
 	RecordBytes int           `json:"record_bytes"`
 	Acks        string        `json:"acks"`
 	Compression string        `json:"compression"`
-	Rate        int           `json:"rate,omitempty"`
+	Rate        *int          `json:"rate"`
 	Produce     *benchFigures `json:"produce"`
-	Consume     *benchFigures `json:"consume,omitempty"`
+	Consume     *benchFigures `json:"consume"`
 }
 
 func (r benchReport) print(cmd *cobra.Command) error {
 	pace := "at full speed"
-	if r.Rate > 0 {
-		pace = fmt.Sprintf("at %d a second", r.Rate)
+	if r.Rate != nil {
+		pace = fmt.Sprintf("at %d a second", *r.Rate)
 	}
 	rows := [][]string{{"", "RECORDS/S", "MIB/S", "P50 MS", "P90 MS", "P99 MS", "P99.9 MS", "MAX MS"}}
 	add := func(name string, f *benchFigures) {

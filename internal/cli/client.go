@@ -96,11 +96,14 @@ func (o *clientOptions) connect(ctx context.Context, extra ...kgo.Opt) (*kgo.Cli
 
 // administer runs a short exchange with the broker, within the timeout.
 func (o *clientOptions) administer(cmd *cobra.Command, exchange func(context.Context, *kadm.Client) error) error {
-	return o.exchange(cmd, func(ctx context.Context, client *kgo.Client) error {
-		admin := kadm.NewClient(client)
-		admin.SetTimeoutMillis(int32(min(o.timeout, time.Hour).Milliseconds()))
-		return exchange(ctx, admin)
-	})
+	return o.exchange(cmd, func(ctx context.Context, client *kgo.Client) error { return exchange(ctx, o.admin(client)) })
+}
+
+// admin returns a client whose requests tell the broker the timeout.
+func (o *clientOptions) admin(client *kgo.Client) *kadm.Client {
+	admin := kadm.NewClient(client)
+	admin.SetTimeoutMillis(int32(min(o.timeout, time.Hour).Milliseconds()))
+	return admin
 }
 
 // exchange is administer with a plain client.

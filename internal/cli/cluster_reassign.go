@@ -80,7 +80,7 @@ interrupt it they go on, and "broker cluster reassignment wait" takes over.`,
 	cmd.Flags().Var(&options.replicas, "replicas", "put the replicas on these brokers, with the preferred leader first")
 	addPartitionFlag(cmd, &options.partition, "reassign this partition only")
 	cmd.Flags().Var(&options.throttle, "throttle", "limit each broker's copying to this many bytes a second, such as 50MB")
-	cmd.Flags().BoolVar(&options.dryRun, "dry-run", false, "print the moves, and change nothing")
+	addDryRunFlag(cmd, &options.dryRun, "the moves")
 	cmd.MarkFlagsOneRequired("replication-factor", "empty", "replicas")
 	cmd.MarkFlagsMutuallyExclusive("replicas", "replication-factor")
 	cmd.MarkFlagsMutuallyExclusive("replicas", "empty")
@@ -111,6 +111,11 @@ func (p reassignPlan) describe(verb string) string {
 	return text
 }
 
+type reassignResult struct {
+	DryRun bool `json:"dry_run"`
+	reassignmentReport
+}
+
 func (o *clusterReassignOptions) run(cmd *cobra.Command) error {
 	var plan reassignPlan
 	err := o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
@@ -120,42 +125,51 @@ func (o *clusterReassignOptions) run(cmd *cobra.Command) error {
 	if err == nil && len(plan.moves) > 0 {
 		err = printPreview(cmd, reassignmentRows(plan.moves))
 	}
-	report := reassignmentReport{DryRun: o.dryRun, Partitions: plan.moves}
+	report := reassignResult{o.dryRun, reassignmentReport{Partitions: orEmpty(plan.moves)}}
 	switch {
 	case err != nil:
 	case o.dryRun || len(plan.moves) == 0:
-		return report.print(cmd, plan.describe("would reassign"))
+		return printResult(cmd, report, "%s", plan.describe("would reassign"))
 	case plan.shrinking > 0:
 		err = confirm(cmd, "leave %s with fewer replicas", plural(plan.shrinking, "partition"))
 	}
+	var throttled []reassignment
 	if err == nil {
-		err = o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error { return o.begin(ctx, broker, plan.moves) })
+		err = o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+			throttled, err = o.begin(ctx, broker, plan.moves)
+			return err
+		})
 	}
 	if err != nil {
 		return err
 	}
 	if o.throttle.byteSize == 0 {
-		return report.print(cmd, plan.describe("began to reassign"))
+		return printResult(cmd, report, "%s", plan.describe("began to reassign"))
 	}
 	printNote(cmd, `%s; if you interrupt this, lift the throttle with "broker cluster reassignment wait"`, plan.describe("began to reassign"))
-	return awaitReassignments(cmd, o.client, plan.moves, true)
+	if report.LiftedThrottle, err = awaitReassignments(cmd, o.client, throttleScope{own: throttled}); err != nil {
+		return err
+	}
+	return printResult(cmd, report, "%s", report.describe(noneRunning))
 }
 
-func (o *clusterReassignOptions) begin(ctx context.Context, broker *kgo.Client, moves []reassignment) error {
+// begin returns the moves that it has throttled, which include those that were running.
+func (o *clusterReassignOptions) begin(ctx context.Context, broker *kgo.Client, moves []reassignment) ([]reassignment, error) {
 	if o.throttle.byteSize == 0 {
-		return alterReassignments(ctx, broker, moves, false)
+		return nil, alterReassignments(ctx, broker, moves, false)
 	}
 	running, err := listReassignments(ctx, broker)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err = setThrottle(ctx, broker, slices.Concat(running, moves), o.throttle); err == nil {
+	all := slices.Concat(running, moves)
+	if err = setThrottle(ctx, broker, all, o.throttle); err == nil {
 		err = alterReassignments(ctx, broker, moves, false)
 	}
 	if err != nil {
-		return fmt.Errorf(`%w; "broker cluster reassignment wait" lifts what is set of the throttle`, err)
+		return nil, fmt.Errorf(`%w; "broker cluster reassignment wait" lifts what is set of the throttle`, err)
 	}
-	return nil
+	return copying(all), nil
 }
 
 func (o *clusterReassignOptions) plan(ctx context.Context, broker *kgo.Client) (plan reassignPlan, err error) {

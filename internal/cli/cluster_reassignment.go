@@ -107,16 +107,17 @@ func newReassignmentListCommand(client *clientOptions) *cobra.Command {
 
 // reassignmentReport is what the commands that change reassignments print.
 type reassignmentReport struct {
-	DryRun         bool           `json:"dry_run"`
 	Partitions     []reassignment `json:"partitions"`
 	LiftedThrottle bool           `json:"lifted_throttle"`
 }
 
-func (r reassignmentReport) print(cmd *cobra.Command, text string) error {
-	if r.Partitions = orEmpty(r.Partitions); r.LiftedThrottle {
-		text += "; lifted the throttle"
+const noneRunning = "no reassignment is running"
+
+func (r reassignmentReport) describe(outcome string) string {
+	if r.LiftedThrottle {
+		return outcome + "; lifted the throttle"
 	}
-	return printResult(cmd, r, "%s", text)
+	return outcome
 }
 
 func newReassignmentWaitCommand(client *clientOptions) *cobra.Command {
@@ -124,8 +125,8 @@ func newReassignmentWaitCommand(client *clientOptions) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "wait",
 		Short: "Wait until no reassignment is running, and lift any throttle",
-		Long: `Wait until no reassignment is running, and then lift the replication throttles, whoever has set them. Interrupting
-the wait changes nothing, and --timeout does not bound it.`,
+		Long: `Wait until no reassignment is running, and then lift the throttles that reassignments have left, whoever began them. A
+topic whose throttled replicas are * keeps them. Interrupting the wait changes nothing, and --timeout does not bound it.`,
 		Example: "  broker cluster reassignment wait\n  broker cluster reassignment wait --throttle 200MB",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -139,7 +140,16 @@ the wait changes nothing, and --timeout does not bound it.`,
 			if err != nil {
 				return err
 			}
-			return awaitReassignments(cmd, client, moves, throttle.byteSize > 0)
+			scope := throttleScope{all: true}
+			if throttle.byteSize > 0 {
+				scope.own = copying(moves)
+			}
+			lifted, err := awaitReassignments(cmd, client, scope)
+			if err != nil {
+				return err
+			}
+			report := reassignmentReport{Partitions: moves, LiftedThrottle: lifted}
+			return printResult(cmd, report, "%s", report.describe(noneRunning))
 		},
 	}
 	cmd.Flags().Var(&throttle, "throttle", "first limit each broker's copying to this many bytes a second")
@@ -147,11 +157,12 @@ the wait changes nothing, and --timeout does not bound it.`,
 	return cmd
 }
 
-// awaitReassignments outlasts failures that are shorter than the timeout, such as an election.
-func awaitReassignments(cmd *cobra.Command, client *clientOptions, moves []reassignment, throttled bool) error {
+// awaitReassignments waits until none is running, and then calls liftThrottle. It outlasts failures that are shorter than the
+// timeout, such as an election.
+func awaitReassignments(cmd *cobra.Command, client *clientOptions, scope throttleScope) (lifted bool, _ error) {
 	broker, err := client.connect(cmd.Context())
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer broker.Close()
 	told, answered := 0, time.Now()
@@ -160,7 +171,7 @@ func awaitReassignments(cmd *cobra.Command, client *clientOptions, moves []reass
 		running, err := listReassignments(ctx, broker)
 		cancel()
 		if err != nil && time.Since(answered) > client.timeout {
-			return fmt.Errorf(`%w; go on with "broker cluster reassignment wait"`, err)
+			return false, fmt.Errorf(`%w; go on with "broker cluster reassignment wait"`, err)
 		} else if err == nil && len(running) == 0 {
 			break
 		} else if err == nil {
@@ -170,28 +181,20 @@ func awaitReassignments(cmd *cobra.Command, client *clientOptions, moves []reass
 			}
 		}
 		if err := task.Sleep(cmd.Context(), pause); err != nil {
-			return err
+			return false, err
 		}
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), client.timeout)
 	defer cancel()
-	var own []reassignment
-	if throttled {
-		own = moves
-	}
-	lifted, err := liftThrottle(ctx, broker, own)
-	if err != nil {
-		return err
-	}
-	return reassignmentReport{Partitions: moves, LiftedThrottle: lifted}.print(cmd, "no reassignment is running")
+	return liftThrottle(ctx, broker, scope)
 }
 
 func newReassignmentCancelCommand(client *clientOptions) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel [TOPIC...]",
 		Short: "Cancel the reassignments that are running",
-		Long: `Cancel the reassignments of some topics, or of all. The partitions go back to the replicas that they had. If no other
-reassignment is running, the replication throttles are lifted.`,
+		Long: `Cancel the reassignments of some topics, or of all. The partitions go back to the replicas that they had, and the
+throttle of their topics is lifted.`,
 		Example:           "  broker cluster reassignment cancel\n  broker cluster reassignment cancel orders",
 		ValidArgsFunction: client.completeTopics(),
 		RunE:              func(cmd *cobra.Command, topics []string) error { return cancelReassignments(cmd, client, topics) },
@@ -219,11 +222,8 @@ func cancelReassignments(cmd *cobra.Command, client *clientOptions, topics []str
 		if err := alterReassignments(ctx, broker, report.Partitions, true); err != nil {
 			return err
 		}
-		others, err := listReassignments(ctx, broker)
-		if err == nil && len(others) == 0 {
-			report.LiftedThrottle, err = liftThrottle(ctx, broker, nil)
-		}
-		return cmp.Or(report.print(cmd, "cancelled "+count), err)
+		report.LiftedThrottle, err = liftThrottle(ctx, broker, throttleScope{ended: report.Partitions})
+		return cmp.Or(printResult(cmd, report, "%s", report.describe("cancelled "+count)), err)
 	})
 }
 

@@ -38,7 +38,7 @@ how far behind a replica is.`,
 				if err != nil {
 					return ownRefusal("describe the cluster", err)
 				}
-				return printReport(cmd, status, func() error {
+				return printReport(cmd, newClusterReport(status), func() error {
 					return errors.Join(printQuorum(cmd, status), printNodes(cmd, status), printReplicas(cmd, status.Replicas))
 				})
 			})
@@ -78,16 +78,7 @@ func printNodes(cmd *cobra.Command, status extension.Replication) error {
 }
 
 func describeMember(q extension.Quorum, member extension.QuorumMember) []string {
-	role := "observer"
-	switch {
-	case member.Node == q.Leader && q.FromLeader:
-		role = "leader"
-	case member.Votes:
-		role = "voter"
-	case member.WantsVote:
-		role = "joining"
-	}
-	progress := member.Progress
+	role, progress := roleOf(q, member), member.Progress
 	if progress == nil {
 		return []string{role}
 	}

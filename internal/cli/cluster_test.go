@@ -8,7 +8,9 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/cordwood/cordwood/internal/e2e/client"
 	processes "github.com/cordwood/cordwood/internal/e2e/server"
 )
 
@@ -20,18 +22,49 @@ func scriptNodes(ts *testscript.TestScript, _ bool, args []string) {
 	n := ts.Value(nodesKey{}).(*nodes)
 	if n.Cluster == nil {
 		var err error
-		n.Cluster, err = processes.NewCluster("broker", ts.MkAbs("."), 3, "controller.quorum.election.timeout.ms=200", "log.journal.bytes=1048576")
+		n.Cluster, err = processes.NewCluster("broker", ts.MkAbs("."), 3,
+			"broker.session.timeout.ms=30000", "auto.leader.rebalance.enable=false", "log.journal.bytes=1048576")
 		ts.Check(err)
 		ts.Defer(n.Kill)
 		ts.Setenv("ADDR", n.Node(1).Addr)
 	}
-	if args[0] == "start" {
+	switch args[0] {
+	case "start":
 		ts.Check(n.Start())
-		return
+	case "agree":
+		eventually(ts, n.agree)
+	default:
+		id, err := strconv.Atoi(args[1])
+		ts.Check(err)
+		n.Node(int32(id)).Kill()
 	}
-	id, err := strconv.Atoi(args[1])
-	ts.Check(err)
-	n.Node(int32(id)).Kill()
+}
+
+func (n *nodes) agree() bool {
+	views := map[string]bool{}
+	for _, node := range n.Nodes {
+		if !node.Running() {
+			continue
+		}
+		conn, err := client.Dial(node.Addr)
+		if err != nil {
+			return false
+		}
+		var response kmsg.MetadataResponse
+		err = conn.Call(&kmsg.MetadataRequest{}, &response)
+		if conn.Close(); err != nil {
+			return false
+		}
+		view := []string{fmt.Sprint(len(response.Brokers))}
+		for _, topic := range response.Topics {
+			for _, p := range topic.Partitions {
+				view = append(view, fmt.Sprint(*topic.Topic, p.Partition, p.Leader, p.Replicas, p.ISR))
+			}
+		}
+		slices.Sort(view)
+		views[fmt.Sprint(view)] = true
+	}
+	return len(views) == 1
 }
 
 func TestNewReplicasGoToNewRacksAndEvenOut(t *testing.T) {

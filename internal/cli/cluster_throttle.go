@@ -21,8 +21,9 @@ const (
 	followerReplicasKey = "follower.replication.throttled.replicas"
 )
 
-func topicResource(name string) settingsResource {
-	return settingsResource{kind: kmsg.ConfigResourceTypeTopic, name: name, title: fmt.Sprintf("topic %q", name)}
+// copying returns the moves that add a replica. The others need no throttle.
+func copying(moves []reassignment) []reassignment {
+	return slices.DeleteFunc(slices.Clone(moves), func(move reassignment) bool { return len(without(move.To, move.From)) == 0 })
 }
 
 // setThrottle replaces the lists of the moves' topics, so it must be given all the moves that are running.
@@ -59,16 +60,42 @@ func alterRunningBrokers(ctx context.Context, broker *kgo.Client, set map[string
 	return err
 }
 
-// liftThrottle reports whether there was one. The lists go last, since they are how it is found. A broker that is
-// down keeps its rates, which do nothing without them. The caller names the moves that it has throttled itself, since
-// the broker that is asked may not have heard of that yet.
-func liftThrottle(ctx context.Context, broker *kgo.Client, own []reassignment) (bool, error) {
-	topics, err := throttledTopics(ctx, broker, own)
+// throttleScope says whose lists of replicas are lifted. Other than in an own move's topic, a list that is * stays, since no
+// reassignment sets that.
+type throttleScope struct {
+	// own are the moves that the command has throttled itself. The broker that is asked may not have heard of that yet.
+	own []reassignment
+	// ended are other moves whose topics have none running any more.
+	ended []reassignment
+	// all takes in every topic, for moves that have ended unseen.
+	all bool
+}
+
+func movesTopic(moves []reassignment, topic string) bool {
+	return slices.ContainsFunc(moves, func(move reassignment) bool { return move.Topic == topic })
+}
+
+// liftThrottle reports whether there was one. The brokers keep their rates while another topic is throttled, and so does one
+// that is down. The lists go last, since they are how a throttle is found.
+func liftThrottle(ctx context.Context, broker *kgo.Client, scope throttleScope) (bool, error) {
+	lists, err := throttledReplicas(ctx, broker)
+	var topics []string
+	ratesInUse := false
+	for topic, replicas := range lists {
+		inScope := len(replicas) > 0 && !slices.Contains(replicas, "*") && (scope.all || movesTopic(scope.ended, topic))
+		if inScope || movesTopic(scope.own, topic) {
+			topics = append(topics, topic)
+		} else if len(replicas) > 0 {
+			ratesInUse = true
+		}
+	}
 	if err != nil || len(topics) == 0 {
 		return false, refusal("look for a throttle", err, "")
 	}
-	if err := alterRunningBrokers(ctx, broker, nil, []string{leaderRateKey, followerRateKey}); err != nil {
-		return false, err
+	if !ratesInUse {
+		if err := alterRunningBrokers(ctx, broker, nil, []string{leaderRateKey, followerRateKey}); err != nil {
+			return false, err
+		}
 	}
 	for _, topic := range topics {
 		if err := topicResource(topic).alter(ctx, broker, nil, []string{leaderReplicasKey, followerReplicasKey}); err != nil {
@@ -78,8 +105,8 @@ func liftThrottle(ctx context.Context, broker *kgo.Client, own []reassignment) (
 	return true, nil
 }
 
-// throttledTopics leaves out those whose settings cannot be read.
-func throttledTopics(ctx context.Context, broker *kgo.Client, own []reassignment) (throttled []string, err error) {
+// throttledReplicas returns the lists that are not empty, for each topic whose settings can be read.
+func throttledReplicas(ctx context.Context, broker *kgo.Client) (map[string][]string, error) {
 	topics, err := kadm.NewClient(broker).ListTopicsWithInternal(ctx)
 	if err != nil || len(topics) == 0 {
 		return nil, err
@@ -94,11 +121,16 @@ func throttledTopics(ctx context.Context, broker *kgo.Client, own []reassignment
 	if err != nil {
 		return nil, err
 	}
+	lists := map[string][]string{}
 	for _, topic := range response.Resources {
-		isOwn := topic.ErrorCode == 0 && slices.ContainsFunc(own, func(move reassignment) bool { return move.Topic == topic.ResourceName })
-		if isOwn || slices.ContainsFunc(topic.Configs, func(s kmsg.DescribeConfigsResponseResourceConfig) bool { return orBlank(s.Value) != "" }) {
-			throttled = append(throttled, topic.ResourceName)
+		if topic.ErrorCode == 0 {
+			lists[topic.ResourceName] = nil
+		}
+		for _, setting := range topic.Configs {
+			if list := strings.TrimSpace(orBlank(setting.Value)); list != "" {
+				lists[topic.ResourceName] = append(lists[topic.ResourceName], list)
+			}
 		}
 	}
-	return throttled, nil
+	return lists, nil
 }

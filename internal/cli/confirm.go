@@ -20,6 +20,11 @@ func addYesFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolP("yes", "y", false, "do not ask for confirmation")
 }
 
+// addDryRunFlag adds --dry-run. The command's JSON is then an object with the field dry_run.
+func addDryRunFlag(cmd *cobra.Command, dryRun *bool, prints string) {
+	cmd.Flags().BoolVar(dryRun, "dry-run", false, "print "+prints+", and change nothing")
+}
+
 // asks reports whether confirm will need an answer, so that a command can skip a preview that it does not.
 func asks(cmd *cobra.Command) bool {
 	yes, _ := cmd.Flags().GetBool("yes") // A command without the flag always asks.

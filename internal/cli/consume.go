@@ -82,8 +82,6 @@ func (o *consumeOptions) check(cmd *cobra.Command) error {
 		return usagef("--last must be from 1 to %d", maxLast)
 	case given("count") && o.count < 1:
 		return usagef("--count must be at least 1")
-	case given("group") && o.group == "":
-		return usagef("--group is empty")
 	}
 	return cmp.Or(checkKeySeparator(cmd, o.format.keySeparator), checkRange(o.from, o.until), o.from.checkPast("from"), o.until.checkPast("until"))
 }

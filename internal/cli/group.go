@@ -33,7 +33,7 @@ type listedGroup struct {
 	Type         string `json:"type"`
 	ProtocolType string `json:"protocol_type"`
 	State        string `json:"state"`
-	Members      *int   `json:"member_count"`
+	Members      *int   `json:"members"`
 	Lag          *int64 `json:"lag"`
 }
 

@@ -12,6 +12,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 )
 
+// minTimestamp is 2001 in seconds since 1970. Taken for an offset, such a number would skip every record.
+const minTimestamp = 1_000_000_000
+
 type groupResetOptions struct {
 	client    *clientOptions
 	topics    []string
@@ -61,7 +64,7 @@ record at or after it, or else the end. An offset outside a partition becomes it
 	cmd.Flags().Int64Var(&options.shift, "shift", 0, "move on by `N` offsets, or back if N is negative")
 	cmd.Flags().StringArrayVar(&options.topics, "topic", nil, "move the offsets in this `TOPIC` only; may be repeated")
 	addPartitionFlag(cmd, &options.partition, "move the offset in this partition only")
-	cmd.Flags().BoolVar(&options.dryRun, "dry-run", false, "print the old and new offsets, and change nothing")
+	addDryRunFlag(cmd, &options.dryRun, "the old and new offsets")
 	cmd.MarkFlagsOneRequired("to", "shift")
 	cmd.MarkFlagsMutuallyExclusive("to", "shift")
 	completeFlag(cmd, "topic", client.completeTopics())
@@ -73,6 +76,9 @@ record at or after it, or else the end. An offset outside a partition becomes it
 func (o *groupResetOptions) run(cmd *cobra.Command, name string) error {
 	if len(o.topics) != 1 && (o.partition != allPartitions || o.to.isOffset()) {
 		return usagef("--partition and --to OFFSET need one --topic")
+	}
+	if err := o.to.checkPast("to"); err != nil {
+		return err
 	}
 	reset := groupReset{Group: name, DryRun: o.dryRun}
 	err := o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error { return o.plan(ctx, cmd, admin, &reset) })
@@ -190,6 +196,8 @@ func (o *groupResetOptions) aim(move *offsetMove, bounds partitionBounds, atTime
 		wanted = start
 	case o.to.word == atEnd:
 		wanted = end
+	case o.to.isOffset() && o.to.offset > max(end, minTimestamp):
+		err = fmt.Errorf("%d is beyond its end, and may be a timestamp; write a time as 2026-03-01T14:30:00Z, or give --to end", o.to.offset)
 	case o.to.isOffset():
 		wanted = o.to.offset
 	case atTime != nil:

@@ -41,9 +41,7 @@ func printEach[Item any](cmd *cobra.Command, items []Item, describe func(Item) s
 	return printReport(cmd, orEmpty(items), func() error {
 		var text strings.Builder
 		for _, item := range items {
-			if line := describe(item); line != "" {
-				text.WriteString(oneLine(line) + "\n")
-			}
+			text.WriteString(oneLine(describe(item)) + "\n")
 		}
 		return printf(cmd, "%s", &text)
 	})
@@ -118,6 +116,15 @@ func orEmpty[Item any](items []Item) []Item {
 		return []Item{}
 	}
 	return items
+}
+
+// nullIfZero is for a field that is null where there is nothing to say.
+func nullIfZero[Value comparable](value Value) *Value {
+	var zero Value
+	if value == zero {
+		return nil
+	}
+	return &value
 }
 
 // orDash is a cell for what may be unknown.

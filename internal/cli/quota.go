@@ -72,19 +72,16 @@ func (f *quotaFlags) add(cmd *cobra.Command, client *clientOptions) {
 	addJSONFlag(cmd)
 }
 
-func (f *quotaFlags) entity(cmd *cobra.Command) (quotaEntity, error) {
+func (f *quotaFlags) entity() (quotaEntity, error) {
 	entity := quotaEntity{}
-	switch {
-	case cmd.Flags().Changed("user") && f.user == "", cmd.Flags().Changed("client-id") && f.clientID == "":
-		return nil, usagef("--user and --client-id must not be empty")
-	case strings.HasPrefix(f.user, "User:"):
+	if strings.HasPrefix(f.user, "User:") {
 		return nil, usagef(`leave out "User:", which belongs to principals in ACLs`)
 	}
 	if f.user != "" || f.defaultUser {
-		entity["user"] = nullIfEmpty(f.user)
+		entity["user"] = nullIfZero(f.user)
 	}
 	if f.clientID != "" || f.defaultClientID {
-		entity["client-id"] = nullIfEmpty(f.clientID)
+		entity["client-id"] = nullIfZero(f.clientID)
 	}
 	if len(entity) == 0 {
 		return nil, usagef("say for whom, with --user, --default-user, --client-id or --default-client-id")
@@ -182,7 +179,7 @@ on each broker separately, and applies at once. A quota that is not given stays 
 		Example: "  broker quota set --user alice --produce 1MiB --consume 2MiB\n  broker quota set --default-user --produce 100KiB",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			entity, err := flags.entity(cmd)
+			entity, err := flags.entity()
 			if err != nil {
 				return err
 			}
@@ -211,7 +208,7 @@ func newQuotaDeleteCommand(client *clientOptions) *cobra.Command {
 		Example: "  broker quota delete --user alice\n  broker quota delete --default-user --only produce",
 		Args:    wantArgs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			entity, err := flags.entity(cmd)
+			entity, err := flags.entity()
 			if err != nil {
 				return err
 			}

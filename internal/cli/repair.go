@@ -28,7 +28,7 @@ func newRepairCommand() *cobra.Command {
 			return runRepair(report, args[0])
 		},
 	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "list the problems with their remedies, and change nothing")
+	addDryRunFlag(cmd, &dryRun, "the problems with their remedies")
 	addYesFlag(cmd)
 	addJSONFlag(cmd)
 	return cmd
@@ -52,6 +52,7 @@ func confirmRepair(cmd *cobra.Command, path string) error {
 }
 
 type repairReport struct {
+	DryRun    bool          `json:"dry_run"`
 	Problems  []fileFinding `json:"problems"`
 	Changes   []string      `json:"changes"`
 	Remaining []fileFinding `json:"remaining"`
@@ -67,11 +68,11 @@ func runRepair(report *fileReport, path string) error {
 	}
 	remaining := []fileFinding{}
 	for _, f := range repaired.Remaining {
-		remaining = append(remaining, fileFinding{f.Path, f.Text, f.Remedy.String()})
+		remaining = append(remaining, fileFinding{f.Path, f.Text, new(f.Remedy.String())})
 		report.line("remains: %s", f)
 	}
 	if wantsJSON(report.cmd) {
-		report.err = printJSON(report.cmd, repairReport{orEmpty(report.problems), orEmpty(report.changes), remaining})
+		report.err = printJSON(report.cmd, repairReport{false, orEmpty(report.problems), orEmpty(report.changes), remaining})
 	}
 	switch {
 	case len(repaired.Remaining) > 0:

@@ -12,6 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/config"
 )
 
 // settingsResource is something that has settings.
@@ -21,6 +23,10 @@ type settingsResource struct {
 	name string
 	// title is for messages.
 	title string
+}
+
+func topicResource(name string) settingsResource {
+	return settingsResource{kind: kmsg.ConfigResourceTypeTopic, name: name, title: fmt.Sprintf("topic %q", name)}
 }
 
 // sourcedSetting has no Value if it has none or is Sensitive.
@@ -49,12 +55,9 @@ func (s sourcedSetting) cells() []string {
 	return []string{s.Key, cmp.Or(strings.TrimPrefix(describeSetting(s.Key, orBlank(s.Value)), s.Key+"="), "-"), s.Source}
 }
 
-// ownSource is the source of what is set on the resource itself.
-func (r settingsResource) ownSource() string {
-	switch {
-	case r.kind == kmsg.ConfigResourceTypeGroupConfig:
-		return sourceNames[kmsg.ConfigSourceGroupConfig]
-	case r.name == "":
+// brokerSource is the source of what is set on a broker resource itself.
+func (r settingsResource) brokerSource() string {
+	if r.name == "" {
 		return sourceNames[kmsg.ConfigSourceDynamicDefaultBrokerConfig]
 	}
 	return sourceNames[kmsg.ConfigSourceDynamicBrokerConfig]
@@ -97,6 +100,9 @@ func (r settingsResource) print(cmd *cobra.Command, client *clientOptions) error
 
 // alter makes all the changes or none.
 func (r settingsResource) alter(ctx context.Context, broker *kgo.Client, set map[string]string, unset []string) error {
+	if len(set)+len(unset) == 0 {
+		return nil
+	}
 	resource := kmsg.IncrementalAlterConfigsRequestResource{ResourceType: r.kind, ResourceName: r.name}
 	for key, value := range set {
 		resource.Configs = append(resource.Configs, kmsg.IncrementalAlterConfigsRequestResourceConfig{Name: key, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value})
@@ -132,42 +138,66 @@ func (e *settingEdits) addFlags(cmd *cobra.Command) {
 	addJSONFlag(cmd)
 }
 
-func (e *settingEdits) run(cmd *cobra.Command, client *clientOptions, resource settingsResource) error {
+// parse returns the values to set, and all the keys in order.
+func (e *settingEdits) parse() (map[string]string, changedKeys, error) {
 	set, err := parseSettings(e.set)
+	keys := changedKeys{Set: orEmpty(slices.Sorted(maps.Keys(set))), Unset: orEmpty(slices.Compact(slices.Sorted(slices.Values(e.unset))))}
+	for _, key := range keys.Unset {
+		if _, both := set[key]; both {
+			return nil, keys, usagef("%s is given to both --set and --unset", key)
+		}
+	}
+	return set, keys, err
+}
+
+func (k changedKeys) includeAny(wanted []string) bool {
+	return slices.ContainsFunc(slices.Concat(k.Set, k.Unset), func(key string) bool { return slices.Contains(wanted, key) })
+}
+
+func (e *settingEdits) run(cmd *cobra.Command, client *clientOptions, resource settingsResource) error {
+	set, changed, err := e.parse()
 	if err != nil {
 		return err
 	}
-	changed := changedKeys{Set: orEmpty(slices.Sorted(maps.Keys(set))), Unset: orEmpty(slices.Compact(slices.Sorted(slices.Values(e.unset))))}
-	if keys := slices.Concat(changed.Set, changed.Unset); resource.kind == kmsg.ConfigResourceTypeBroker && slices.ContainsFunc(keys, decidesWhatIsKept) {
+	if resource.kind == kmsg.ConfigResourceTypeBroker && changed.includeAny(brokerCleanupKeys) {
 		if err := confirm(cmd, "change what topics keep unless they say otherwise, which may delete records at once"); err != nil {
 			return err
 		}
 	}
 	return client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) error {
-		if err := resource.checkUnset(ctx, broker, changed.Unset); err != nil {
-			return err
-		}
-		if err := resource.alter(ctx, broker, set, changed.Unset); err != nil {
+		if err := resource.edit(ctx, broker, set, changed.Unset); err != nil {
 			return err
 		}
 		return printResult(cmd, changed, "changed %s of %s", plural(len(set)+len(changed.Unset), "setting"), resource.title)
 	})
 }
 
-func decidesWhatIsKept(brokerKey string) bool {
-	return slices.Contains([]string{"log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes", "log.cleanup.policy"}, brokerKey)
-}
+var brokerCleanupKeys = []string{"log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes", "log.cleanup.policy"}
 
-// checkUnset catches a key that is mistyped or set elsewhere, which a broker would delete without complaint.
-func (r settingsResource) checkUnset(ctx context.Context, broker *kgo.Client, keys []string) error {
-	if len(keys) == 0 {
-		return nil
-	}
-	settings, err := r.describe(ctx, broker)
-	for _, key := range keys {
-		if !slices.ContainsFunc(settings, func(s sourcedSetting) bool { return s.Key == key && s.Source == r.ownSource() }) {
-			return cmp.Or(err, fmt.Errorf("cannot unset %q: no setting of that name has been made for %s", key, r.title))
+// edit is alter for keys that a person has typed. A broker would unset a mistyped one without complaint.
+func (r settingsResource) edit(ctx context.Context, broker *kgo.Client, set map[string]string, unset []string) error {
+	if len(unset) > 0 {
+		settings, err := r.describe(ctx, broker)
+		for _, key := range unset {
+			err = cmp.Or(err, r.checkUnset(settings, key))
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return nil
+	return r.alter(ctx, broker, set, unset)
+}
+
+// checkUnset lets a topic or a group inherit what it does already. A broker's setting that is made elsewhere would stay in force.
+func (r settingsResource) checkUnset(settings []sourcedSetting, key string) error {
+	at := slices.IndexFunc(settings, func(s sourcedSetting) bool { return s.Key == key })
+	switch {
+	case r.kind == kmsg.ConfigResourceTypeBroker && (at < 0 || settings[at].Source != r.brokerSource()):
+		return fmt.Errorf("cannot unset %q: no setting of that name has been made for %s", key, r.title)
+	case at >= 0:
+		return nil
+	case r.kind == kmsg.ConfigResourceTypeTopic:
+		return fmt.Errorf("%s has no setting %q%s", r.title, key, config.SuggestTopicKey(key))
+	}
+	return fmt.Errorf("%s has no setting %q", r.title, key)
 }

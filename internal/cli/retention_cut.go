@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -26,6 +27,12 @@ type cutCommand struct {
 	partition     int32
 	before        position
 	force, dryRun bool
+}
+
+type retentionCut struct {
+	DryRun     bool           `json:"dry_run"`
+	Refused    bool           `json:"refused"`
+	Partitions []partitionCut `json:"partitions"`
 }
 
 func approvedExtent(c extension.PartitionCut) (from, until, bytes int64) {
@@ -79,11 +86,14 @@ func (c *cutCommand) command(short, forceUsage string) *cobra.Command {
 	addJSONFlag(cmd)
 	addPartitionFlag(cmd, &c.partition, "only partition `N`")
 	cmd.Flags().BoolVar(&c.force, "force", false, forceUsage)
-	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "print what would happen, and change nothing")
+	addDryRunFlag(cmd, &c.dryRun, "what would happen")
 	return cmd
 }
 
 func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
+	if err := c.before.checkPast("before"); err != nil {
+		return err
+	}
 	request := extension.CutRequest{Topic: args[0], BeforeOffset: c.before.offset, BeforeTime: c.before.time, Force: c.force, DryRun: c.dryRun}
 	if c.partition != allPartitions {
 		request.Partition = &c.partition
@@ -105,11 +115,14 @@ func (c *cutCommand) run(cmd *cobra.Command, args []string) error {
 				failures++
 			}
 		}
-		err = printEach(cmd, response.Partitions, func(cut extension.PartitionCut) string {
-			if line := c.describe(cut, response.Refused); line != "" {
-				return fmt.Sprintf("%s-%d: %s", cut.Topic, cut.Partition, line)
+		report := retentionCut{DryRun: c.dryRun, Refused: response.Refused, Partitions: reportCuts(response.Partitions)}
+		err = printReport(cmd, report, func() (err error) {
+			for _, cut := range response.Partitions {
+				if line := c.describe(cut, response.Refused); line != "" {
+					err = cmp.Or(err, printLine(cmd, "%s-%d: %s", cut.Topic, cut.Partition, line))
+				}
 			}
-			return ""
+			return err
 		})
 		switch {
 		case response.Refused:

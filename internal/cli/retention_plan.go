@@ -29,12 +29,58 @@ PASSES names the groups and holds that would lose records.`,
 				if err != nil {
 					return ownRefusal("plan retention", err)
 				}
-				return printReport(cmd, orEmpty(plan.Partitions), func() error { return printPlan(cmd, plan.Partitions) })
+				return printReport(cmd, reportCuts(plan.Partitions), func() error { return printPlan(cmd, plan.Partitions) })
 			})
 		},
 	}
 	addJSONFlag(cmd)
 	return cmd
+}
+
+// partitionCut is an extension.PartitionCut in JSON. Its offsets mean nothing if it has a Problem.
+type partitionCut struct {
+	Topic         string         `json:"topic"`
+	Partition     int32          `json:"partition"`
+	Kept          int64          `json:"kept_offset"`
+	Start         int64          `json:"start_offset"`
+	End           int64          `json:"end_offset"`
+	DetachedBytes int64          `json:"detached_bytes"`
+	From          int64          `json:"from_offset"`
+	Proposed      int64          `json:"proposed_offset"`
+	Approved      int64          `json:"approved_offset"`
+	ApprovedBytes int64          `json:"approved_bytes"`
+	HeldBytes     int64          `json:"held_bytes"`
+	Blockers      []recordHolder `json:"blockers"`
+	Passed        []recordHolder `json:"passed"`
+	Problem       *string        `json:"problem"`
+}
+
+// recordHolder has no Offset if its position is not known yet.
+type recordHolder struct {
+	Name   string `json:"name"`
+	Offset *int64 `json:"offset"`
+}
+
+func reportCuts(cuts []extension.PartitionCut) []partitionCut {
+	report := make([]partitionCut, len(cuts))
+	for i, c := range cuts {
+		report[i] = partitionCut{
+			Topic: c.Topic, Partition: c.Partition, Kept: c.Kept, Start: c.Start, End: c.End, DetachedBytes: c.DetachedBytes,
+			From: c.From, Proposed: c.Proposed, Approved: c.Approved, ApprovedBytes: c.Bytes, HeldBytes: c.HeldBytes,
+			Blockers: reportHolders(c.Blockers), Passed: reportHolders(c.Passed), Problem: nullIfZero(c.Error),
+		}
+	}
+	return report
+}
+
+func reportHolders(holders []extension.Holder) []recordHolder {
+	report := make([]recordHolder, len(holders))
+	for i, holder := range holders {
+		if report[i].Name = holder.Name; !holder.Unknown {
+			report[i].Offset = &holder.Offset
+		}
+	}
+	return report
 }
 
 func printPlan(cmd *cobra.Command, cuts []extension.PartitionCut) error {

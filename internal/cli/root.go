@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 const (
@@ -34,8 +35,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 	// Cobra's own errors have no type, but they all come before a command starts.
 	started := false
-	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups(), checkNames(cmd, args))
 		started = err == nil
 		return err
 	}
@@ -49,6 +50,27 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	_, _ = fmt.Fprintln(stderr, "broker:", message) // There is nowhere else to report to.
 	return status
+}
+
+// checkNames keeps a variable that a script has failed to set from standing for everything, or from naming something new.
+func checkNames(cmd *cobra.Command, args []string) error {
+	if slices.Contains(args, "") && cmd.Name() != cobra.ShellCompRequestCmd {
+		return errors.New("an argument is empty")
+	}
+	for _, name := range []string{"topic", "group", "id", "user", "client-id", "principal", "host", "transactional-id", "unset"} {
+		flag := cmd.Flag(name)
+		if flag == nil || !flag.Changed {
+			continue
+		}
+		values := []string{flag.Value.String()}
+		if list, repeats := flag.Value.(pflag.SliceValue); repeats {
+			values = list.GetSlice()
+		}
+		if len(values) == 0 || slices.Contains(values, "") {
+			return fmt.Errorf("--%s is empty", name)
+		}
+	}
+	return nil
 }
 
 func newRoot() *cobra.Command {
@@ -121,6 +143,9 @@ var kafkaFlags = map[string]string{
 func explainFlag(cmd *cobra.Command, err error) error {
 	if advice := kafkaFlags[cmd.Name()+strings.TrimPrefix(err.Error(), "unknown flag:")]; advice != "" {
 		return fmt.Errorf("%w; %s", err, advice)
+	}
+	if strings.HasPrefix(err.Error(), "unknown shorthand flag") {
+		return fmt.Errorf(`%w; a name that begins with "-" goes last, after "--"`, err)
 	}
 	return err
 }

@@ -41,6 +41,7 @@ func TestMain(m *testing.M) {
 //	certificate NAME         write a key and certificate to NAME.key, and their new authority's to NAME.crt
 //	allow USER TYPE NAME OPERATION...  create ACLs on that broker, signed in by admin.properties
 //	nodes start|kill N       start a cluster of three, or those of its nodes that are down, and set $ADDR; or kill one
+//	nodes agree              wait until the nodes that run give the same metadata, since a command may ask any
 //	join, begin, hang        add a member to a group, or leave a transaction open: see clients_test.go
 //	await PATTERN PROGRAM ARG...  run a program until its output matches
 func TestScripts(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/config"
 )
@@ -16,15 +17,14 @@ import (
 type topicAlterOptions struct {
 	client     *clientOptions
 	partitions int32
-	set, unset []string
+	edits      settingEdits
 }
 
 // topicChange is what alter has done. Partitions is nil if none were added.
 type topicChange struct {
-	Topic      string            `json:"topic"`
-	Set        map[string]string `json:"set"`
-	Unset      []string          `json:"unset"`
-	Partitions *int32            `json:"partitions"`
+	Topic string `json:"topic"`
+	changedKeys
+	Partitions *int32 `json:"partitions"`
 }
 
 func newTopicAlterCommand(client *clientOptions) *cobra.Command {
@@ -40,8 +40,8 @@ would give up records that the topic has now.`,
 		ValidArgsFunction: firstArg(client.completeTopics()),
 		RunE:              func(cmd *cobra.Command, args []string) error { return options.run(cmd, args[0]) },
 	}
-	addTopicSettingsFlag(cmd, &options.set, "give it the setting")
-	cmd.Flags().StringArrayVar(&options.unset, "unset", nil, "return the setting `KEY` to the broker's default; may be repeated")
+	addTopicSettingsFlag(cmd, &options.edits.set, "give it the setting")
+	cmd.Flags().StringArrayVar(&options.edits.unset, "unset", nil, "return the setting `KEY` to the broker's default; may be repeated")
 	completeFlag(cmd, "unset", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		return slices.Sorted(maps.Keys(config.TopicChoices())), cobra.ShellCompDirectiveNoFileComp
 	})
@@ -53,47 +53,37 @@ would give up records that the topic has now.`,
 }
 
 func (o topicAlterOptions) run(cmd *cobra.Command, topic string) error {
-	settings, err := parseSettings(o.set)
+	if cmd.Flags().Changed("partitions") && o.partitions < 1 {
+		return usagef("--partitions must be at least 1")
+	}
+	set, changed, err := o.edits.parse()
+	if err == nil && changed.includeAny(cleanupKeys) {
+		err = o.client.confirmAfter(cmd, func(ctx context.Context, admin *kadm.Client) (string, error) {
+			return describeLoss(ctx, admin, topic, set, changed.Unset)
+		})
+	}
 	if err != nil {
 		return err
 	}
-	var changes []kadm.AlterConfig
-	for key, value := range settings {
-		changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: key, Value: &value})
-	}
-	for _, key := range o.unset {
-		changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: key})
-	}
-	if slices.ContainsFunc(changes, func(change kadm.AlterConfig) bool { return slices.Contains(cleanupKeys, change.Name) }) {
-		err := o.client.confirmAfter(cmd, func(ctx context.Context, admin *kadm.Client) (string, error) {
-			return describeLoss(ctx, admin, topic, changes)
-		})
-		if err != nil {
+	return o.client.exchange(cmd, func(ctx context.Context, broker *kgo.Client) (err error) {
+		if err := topicResource(topic).edit(ctx, broker, set, changed.Unset); err != nil {
 			return err
 		}
-	}
-	return o.client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-		if err := o.checkUnset(ctx, admin, topic); err != nil {
-			return err
-		}
-		if err := changeSettings(ctx, admin, topic, changes); err != nil {
-			return err
-		}
-		done := topicChange{Topic: topic, Set: settings, Unset: orEmpty(o.unset)}
-		if cmd.Flags().Changed("partitions") {
-			if err = addPartitions(ctx, admin, topic, o.partitions); err == nil {
+		done := topicChange{Topic: topic, changedKeys: changed}
+		if o.partitions > 0 {
+			if err = addPartitions(ctx, o.client.admin(broker), topic, o.partitions); err == nil {
 				done.Partitions = &o.partitions
-			} else if len(changes) == 0 {
+			} else if len(set)+len(changed.Unset) == 0 {
 				return err
 			}
 		}
-		return cmp.Or(err, printReport(cmd, done, func() error { return done.print(cmd) }))
+		return cmp.Or(err, printReport(cmd, done, func() error { return done.print(cmd, set) }))
 	})
 }
 
-func (c topicChange) print(cmd *cobra.Command) (err error) {
-	for _, key := range slices.Sorted(maps.Keys(c.Set)) {
-		err = cmp.Or(err, printLine(cmd, "%s now has %s", c.Topic, describeSetting(key, c.Set[key])))
+func (c topicChange) print(cmd *cobra.Command, values map[string]string) (err error) {
+	for _, key := range c.Set {
+		err = cmp.Or(err, printLine(cmd, "%s now has %s", c.Topic, describeSetting(key, values[key])))
 	}
 	for _, key := range c.Unset {
 		err = cmp.Or(err, printLine(cmd, "%s now inherits %s", c.Topic, key))
@@ -102,35 +92,6 @@ func (c topicChange) print(cmd *cobra.Command) (err error) {
 		err = cmp.Or(err, printLine(cmd, "%s now has %s", c.Topic, plural(int64(*c.Partitions), "partition")))
 	}
 	return err
-}
-
-// checkUnset catches a mistyped key, which a broker would delete without complaint.
-func (o topicAlterOptions) checkUnset(ctx context.Context, admin *kadm.Client, topic string) error {
-	if len(o.unset) == 0 {
-		return nil
-	}
-	settings, err := describeSettings(ctx, admin, topic)
-	if err != nil {
-		return err
-	}
-	for _, key := range o.unset {
-		if !slices.ContainsFunc(settings, func(setting kadm.Config) bool { return setting.Key == key }) {
-			return fmt.Errorf("topic %q has no setting %q%s", topic, key, config.SuggestTopicKey(key))
-		}
-	}
-	return nil
-}
-
-func changeSettings(ctx context.Context, admin *kadm.Client, topic string, changes []kadm.AlterConfig) error {
-	if len(changes) == 0 {
-		return nil
-	}
-	var result kadm.AlterConfigsResponse
-	results, err := admin.AlterTopicConfigs(ctx, changes, topic)
-	if err == nil {
-		result, err = results.On(topic, func(r *kadm.AlterConfigsResponse) error { return r.Err })
-	}
-	return refusal(fmt.Sprintf("change the settings of topic %q", topic), err, result.ErrMessage)
 }
 
 func addPartitions(ctx context.Context, admin *kadm.Client, topic string, total int32) error {

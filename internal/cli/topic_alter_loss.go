@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,18 +51,17 @@ func inheritedValue(setting kadm.Config) string {
 }
 
 // describeLoss says which of a topic's present records the changes would give up, or returns "".
-func describeLoss(ctx context.Context, admin *kadm.Client, name string, changes []kadm.AlterConfig) (string, error) {
+func describeLoss(ctx context.Context, admin *kadm.Client, name string, set map[string]string, unset []string) (string, error) {
 	settings, err := describeSettings(ctx, admin, name)
 	if err != nil {
 		return "", err
 	}
 	values := settingValues(settings)
 	before := cleanupOf(values)
-	for _, change := range changes {
-		if change.Value != nil {
-			values[change.Name] = *change.Value
-		} else if at := slices.IndexFunc(settings, func(s kadm.Config) bool { return s.Key == change.Name }); at >= 0 {
-			values[change.Name] = inheritedValue(settings[at])
+	maps.Copy(values, set)
+	for _, setting := range settings {
+		if slices.Contains(unset, setting.Key) {
+			values[setting.Key] = inheritedValue(setting)
 		}
 	}
 	after := cleanupOf(values)
@@ -70,7 +70,7 @@ func describeLoss(ctx context.Context, admin *kadm.Client, name string, changes 
 		return "", err
 	}
 	spans, losses := listSpans(ctx, admin, topic), []string{}
-	if countOffsets(spans) == 0 {
+	if countOffsets(spans) == 0 && !anyUnknown(spans) {
 		return "", nil
 	}
 	if after.compacts && !before.compacts {
@@ -78,9 +78,11 @@ func describeLoss(ctx context.Context, admin *kadm.Client, name string, changes 
 	}
 	tighter := func(now, was int64) bool { return now >= 0 && (was < 0 || now < was) }
 	if oldest := time.Now().UnixMilli() - after.millis; tighter(after.millis, before.millis) && oldest > 0 {
-		if expired := countOffsets(lowerEnds(spans, name)(admin.ListOffsetsAfterMilli(ctx, oldest, name))); expired > 0 {
-			losses = append(losses, fmt.Sprintf("retention delete the records at up to %s that are older than %s",
-				plural(expired, "offset"), exactDuration(time.Duration(after.millis)*time.Millisecond)))
+		expired, age := lowerEnds(spans, name)(admin.ListOffsetsAfterMilli(ctx, oldest, name)), exactDuration(time.Duration(after.millis)*time.Millisecond)
+		if anyUnknown(expired) {
+			losses = append(losses, fmt.Sprintf("retention delete any records that are older than %s, which cannot be counted now", age))
+		} else if count := countOffsets(expired); count > 0 {
+			losses = append(losses, fmt.Sprintf("retention delete the records at up to %s that are older than %s", plural(count, "offset"), age))
 		}
 	}
 	if tighter(after.bytes, before.bytes) && mayExceed(ctx, admin, topic, after.bytes) {
@@ -90,6 +92,10 @@ func describeLoss(ctx context.Context, admin *kadm.Client, name string, changes 
 		return "", nil
 	}
 	return fmt.Sprintf("let %s, in %s", strings.Join(losses, ", and "), name), nil
+}
+
+func anyUnknown(spans []span) bool {
+	return slices.ContainsFunc(spans, func(s span) bool { return s.err != nil })
 }
 
 func countOffsets(spans []span) (count int64) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,6 +32,7 @@ runs short of room. "broker topic undelete" brings it back, and "broker topic pu
 		Args:              wantArgs("TOPIC..."),
 		ValidArgsFunction: client.completeTopics(),
 		RunE: func(cmd *cobra.Command, topics []string) error {
+			topics = slices.Compact(slices.Sorted(slices.Values(topics)))
 			err := client.confirmAfter(cmd, func(ctx context.Context, admin *kadm.Client) (string, error) {
 				return describeDeletion(ctx, admin, topics)
 			})

@@ -86,10 +86,7 @@ func describeTopic(ctx context.Context, admin *kadm.Client, name string, allSett
 	spans, dirs := listSpans(ctx, admin, topic), describeLeaderDirs(ctx, admin, kadm.TopicDetails{name: topic})
 	for index, offsets := range spans {
 		partition := topic.Partitions[int32(index)]
-		p := partitionDescription{Partition: partition.Partition, Replicas: orEmpty(partition.Replicas), InSync: orEmpty(partition.ISR)}
-		if partition.Leader >= 0 {
-			p.Leader = &partition.Leader
-		}
+		p := partitionDescription{Partition: partition.Partition, Leader: knownNode(partition.Leader), Replicas: orEmpty(partition.Replicas), InSync: orEmpty(partition.ISR)}
 		if offsets.err == nil {
 			p.StartOffset, p.EndOffset = &offsets.start, &offsets.end
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -21,27 +20,28 @@ type startedMove struct {
 }
 
 func newTopicMoveCommand(client *clientOptions) *cobra.Command {
+	var partition int32
+	var dir string
 	cmd := &cobra.Command{
-		Use:   "move TOPIC PARTITION DIR",
+		Use:   "move TOPIC --partition N --to DIR",
 		Short: "Move a partition to another log directory",
 		Long: `Start moving a partition to another of the broker's log directories, given by its absolute path.
 The partition stays in service. "broker topic describe" shows how far the move has come.`,
-		Example:           "  broker topic move events 3 /disk2/cordwood",
+		Example:           "  broker topic move events -p 3 --to /disk2/cordwood",
 		ValidArgsFunction: firstArg(client.completeTopics()),
-		Args:              wantArgs("TOPIC", "PARTITION", "DIR"),
+		Args:              wantArgs("TOPIC"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			partition, err := strconv.ParseUint(args[1], 10, 31)
-			if err != nil {
-				return usagef("PARTITION must be a number from 0, not %q", args[1])
-			}
 			return client.administer(cmd, func(ctx context.Context, admin *kadm.Client) error {
-				if err := movePartition(ctx, admin, args[0], int32(partition), args[2]); err != nil {
+				if err := movePartition(ctx, admin, args[0], partition, dir); err != nil {
 					return err
 				}
-				return printResult(cmd, startedMove{args[0], int32(partition), args[2]}, "moving %s-%d to %s", args[0], partition, args[2])
+				return printResult(cmd, startedMove{args[0], partition, dir}, "moving %s-%d to %s", args[0], partition, dir)
 			})
 		},
 	}
+	addPartitionFlag(cmd, &partition, "move partition `N`")
+	cmd.Flags().StringVar(&dir, "to", "", "the log directory `DIR` to move it to")
+	_ = errors.Join(cmd.MarkFlagRequired("partition"), cmd.MarkFlagRequired("to")) // They exist.
 	addJSONFlag(cmd)
 	return cmd
 }

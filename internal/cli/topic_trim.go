@@ -18,6 +18,11 @@ type topicTrimOptions struct {
 	dryRun    bool
 }
 
+type topicTrim struct {
+	DryRun     bool            `json:"dry_run"`
+	Partitions []partitionTrim `json:"partitions"`
+}
+
 // partitionTrim deletes the offsets from OldStart up to NewStart.
 type partitionTrim struct {
 	Topic     string `json:"topic"`
@@ -46,7 +51,7 @@ Cordwood, "broker retention detach" does it in a way that can be taken back.
 	addPositionFlag(cmd, &options.before, "before", "the first offset or time that stays", atEnd)
 	_ = cmd.MarkFlagRequired("before") // It exists.
 	addPartitionFlag(cmd, &options.partition, "only partition `N`")
-	cmd.Flags().BoolVar(&options.dryRun, "dry-run", false, "print what would happen, and change nothing")
+	addDryRunFlag(cmd, &options.dryRun, "what would happen")
 	addYesFlag(cmd)
 	addJSONFlag(cmd)
 	return cmd
@@ -66,12 +71,12 @@ func (o *topicTrimOptions) run(cmd *cobra.Command, topic string) error {
 	}
 	offsets, rows := tabulateTrims(trims)
 	if o.dryRun || offsets == 0 {
-		return printReport(cmd, trims, func() error {
+		return printReport(cmd, topicTrim{o.dryRun, trims}, func() error {
 			return cmp.Or(printTable(cmd, rows), printLine(cmd, "%s lie before that point; nothing was changed", plural(offsets, "offset")))
 		})
 	}
-	if asks(cmd) && isTerminal(cmd.InOrStdin()) {
-		cmd.PrintErr(formatTable(rows))
+	if err := printPreview(cmd, rows); err != nil {
+		return err
 	}
 	if err := confirm(cmd, "delete the records at %s of %s for good", plural(offsets, "offset"), topic); err != nil {
 		return err
@@ -81,7 +86,7 @@ func (o *topicTrimOptions) run(cmd *cobra.Command, topic string) error {
 		if offsets, _ = tabulateTrims(trims); err != nil && offsets == 0 {
 			return err
 		}
-		return errors.Join(err, printResult(cmd, trims, "trimmed %s from %s", plural(offsets, "offset"), topic))
+		return errors.Join(err, printResult(cmd, topicTrim{Partitions: trims}, "trimmed %s from %s", plural(offsets, "offset"), topic))
 	})
 }
 
@@ -135,6 +140,8 @@ func applyTrims(ctx context.Context, admin *kadm.Client, trims []partitionTrim) 
 		advice := ""
 		if errors.Is(result.Err, kerr.PolicyViolation) {
 			advice = "its cleanup.policy does not include delete"
+		} else if errors.Is(result.Err, kerr.InvalidTopicException) {
+			advice = "it is an internal topic"
 		}
 		trims[i].NewStart = t.OldStart
 		first = cmp.Or(first, refusal(fmt.Sprintf("trim %s-%d", t.Topic, t.Partition), result.Err, advice))

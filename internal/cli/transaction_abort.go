@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -26,9 +25,10 @@ const (
 )
 
 type transactionAbortOptions struct {
-	client      *clientOptions
-	topic       string
-	partition   int32
+	client    *clientOptions
+	topic     string
+	partition int32
+	// startOffset is unknownOffset for the oldest.
 	startOffset int64
 	force       bool
 }
@@ -50,7 +50,7 @@ that is hanging gets an abort marker in this partition. One that is committing o
 			case options.partition == allPartitions:
 				return usagef(`--partition is missing; see "broker transaction list"`)
 			case !cmd.Flags().Changed("start-offset"):
-				options.startOffset = math.MaxInt64
+				options.startOffset = unknownOffset
 			case options.startOffset < 0:
 				return usagef("--start-offset must not be negative")
 			}
@@ -58,7 +58,7 @@ that is hanging gets an abort marker in this partition. One that is committing o
 		},
 	}
 	addPartitionFlag(cmd, &options.partition, "the partition that is held up")
-	cmd.Flags().Int64Var(&options.startOffset, "start-offset", 0, "refuse if the transaction starts after this `OFFSET`, and so is a later one")
+	cmd.Flags().Int64Var(&options.startOffset, "start-offset", 0, "abort the one that starts at this `OFFSET`, or none (default: the oldest)")
 	cmd.Flags().BoolVar(&options.force, "force", false, "abort one that looks hanging, although its coordinator may know it")
 	addYesFlag(cmd)
 	addJSONFlag(cmd)
@@ -98,7 +98,7 @@ func (o *transactionAbortOptions) run(cmd *cobra.Command) error {
 	})
 }
 
-// find returns the oldest open transaction, if it may be aborted.
+// find returns the open transaction that is meant, if it may be aborted.
 func (o *transactionAbortOptions) find(ctx context.Context, broker *kgo.Client) (t openTransaction, err error) {
 	admin, where := kadm.NewClient(broker), topicPartition{o.topic, o.partition}
 	if _, err := lookUpTopic(ctx, admin, o.topic, o.partition); err != nil {
@@ -108,9 +108,11 @@ func (o *transactionAbortOptions) find(ctx context.Context, broker *kgo.Client) 
 	if err != nil || len(open) == 0 {
 		return t, cmp.Or(err, fmt.Errorf("no transaction is open in %s", where))
 	}
-	switch t = open[0]; {
-	case t.StartOffset > o.startOffset:
-		return t, fmt.Errorf("the transaction at offset %d of %s has ended; the oldest now starts at %d", o.startOffset, where, t.StartOffset)
+	at := slices.IndexFunc(open, func(t openTransaction) bool { return o.startOffset == unknownOffset || o.startOffset == t.StartOffset })
+	if at < 0 {
+		return t, fmt.Errorf("no open transaction starts at offset %d of %s; the oldest now starts at %d", o.startOffset, where, open[0].StartOffset)
+	}
+	switch t = open[at]; {
 	case t.State == transactionCommitting, t.State == transactionAborting:
 		return t, fmt.Errorf(`the transaction of %q is %s, and ends when %s can take its marker; see "broker cluster status"`, *t.TransactionalID, t.State, where)
 	case t.TransactionalID == nil && !o.force:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -38,10 +39,11 @@ func readPassword(cmd *cobra.Command, user string) (password string, err error) 
 }
 
 func askPassword(cmd *cobra.Command, terminal *os.File, user string) (string, error) {
+	ctx, stop := interruptible(cmd.Context())
+	defer stop()
 	var answers [2]string
 	for i, prompt := range []string{fmt.Sprintf("New password for %q: ", user), "Again: "} {
-		cmd.PrintErr(prompt)
-		answer, err := term.ReadPassword(int(terminal.Fd()))
+		answer, err := readUnseen(ctx, cmd, int(terminal.Fd()), prompt)
 		if cmd.PrintErrln(); err != nil {
 			return "", err
 		}
@@ -51,4 +53,26 @@ func askPassword(cmd *cobra.Command, terminal *os.File, user string) (string, er
 		return "", errors.New("the two differ, so nothing was changed")
 	}
 	return answers[0], nil
+}
+
+// readUnseen gives the terminal its echo back even if it is interrupted.
+func readUnseen(ctx context.Context, cmd *cobra.Command, terminal int, prompt string) ([]byte, error) {
+	state, err := term.GetState(terminal)
+	if err != nil {
+		return nil, err
+	}
+	cmd.PrintErr(prompt)
+	var answer []byte
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		answer, err = term.ReadPassword(terminal)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return answer, err
+	case <-ctx.Done():
+		return nil, errors.Join(errors.New("interrupted"), term.Restore(terminal, state))
+	}
 }

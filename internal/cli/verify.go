@@ -37,9 +37,9 @@ type verification struct {
 
 // fileFinding is an inspect.Finding in JSON. A note has no remedy.
 type fileFinding struct {
-	Path   string `json:"path"`
-	Text   string `json:"text"`
-	Remedy string `json:"remedy,omitempty"`
+	Path   string  `json:"path"`
+	Text   string  `json:"text"`
+	Remedy *string `json:"remedy"`
 }
 
 func runVerify(report *fileReport, path string) error {
@@ -52,8 +52,10 @@ func runVerify(report *fileReport, path string) error {
 	}
 	report.line("Checked %s, %s and %s: %s.", plural(summary.Partitions, "partition"), plural(summary.Segments, "segment"),
 		describeBytes(summary.Bytes), plural(summary.Problems, "problem"))
-	if wantsJSON(report.cmd) {
-		report.err = printJSON(report.cmd, verification{summary.Partitions, summary.Segments, summary.Bytes, orEmpty(report.problems), orEmpty(report.notes)})
+	if problems := orEmpty(report.problems); wantsJSON(report.cmd) && report.withRemedies {
+		report.err = printJSON(report.cmd, repairReport{DryRun: true, Problems: problems, Changes: []string{}, Remaining: problems})
+	} else if wantsJSON(report.cmd) {
+		report.err = printJSON(report.cmd, verification{summary.Partitions, summary.Segments, summary.Bytes, problems, orEmpty(report.notes)})
 	}
 	switch {
 	case report.err != nil || summary.Problems == 0:
@@ -107,7 +109,7 @@ func (r *fileReport) finding(f inspect.Finding) {
 		r.line("note: %s", f)
 		return
 	}
-	r.problems = append(r.problems, fileFinding{f.Path, f.Text, f.Remedy.String()})
+	r.problems = append(r.problems, fileFinding{f.Path, f.Text, new(f.Remedy.String())})
 	r.line("problem: %s", f)
 	if r.withRemedies {
 		r.line("  remedy: %s", f.Remedy)
