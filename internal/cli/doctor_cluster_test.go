@@ -33,7 +33,7 @@ func TestDoctorExaminesAClusterWithBrokersDown(t *testing.T) {
 		id, controller, _ := strings.Cut(voter, "@")
 		inside := "PLAINTEXT://" + freeAddr(t)
 		nodes = append(nodes, planPatient(t, "node.id="+id, "process.roles=broker,controller", "controller.listener.names=CONTROLLER",
-			"controller.quorum.voters="+strings.Join(voters, ","), "controller.quorum.election.timeout.ms=200", "broker.session.timeout.ms=30000",
+			"controller.quorum.voters="+strings.Join(voters, ","), "broker.session.timeout.ms=30000",
 			"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT",
 			"listeners="+inside+",OUTSIDE://"+outside[i]+",CONTROLLER://"+controller,
 			"advertised.listeners="+inside+",OUTSIDE://"+outside[i%2])) // The third gives the first one's address.

@@ -126,7 +126,8 @@ func TestCommandsInTheManualParse(t *testing.T) {
 		}
 		check := func(code string, whole bool) {
 			for _, match := range shellLine.FindAllStringSubmatch(code, -1) {
-				if _, err := parseCommand(match[1], whole); err != nil && !strings.HasPrefix(match[1], ":=") { // That is Go.
+				isGo := strings.HasPrefix(match[1], ":=") || strings.Contains(code, "go test ")
+				if _, err := parseCommand(match[1], whole); err != nil && !isGo {
 					t.Errorf("%s: %s: %v", filepath.Base(page), strings.TrimSpace(code), err)
 				}
 			}
