@@ -63,7 +63,7 @@ func (c *doctorCommand) run(cmd *cobra.Command, _ []string) error {
 		flags = append(flags, "--command-config", path)
 	}
 	report.AddFlags(flags...)
-	if err := printReport(cmd, report, func() error { return printFindings(cmd, report) }); err != nil || len(report.Findings) == 0 {
+	if err := printReport(cmd, newDoctorReport(report), func() error { return printFindings(cmd, report) }); err != nil || len(report.Findings) == 0 {
 		return err
 	}
 	return fmt.Errorf("found %s", plural(len(report.Findings), "problem"))
