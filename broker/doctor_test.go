@@ -1,11 +1,15 @@
 package broker
 
 import (
+	"net/http"
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/cordwood/cordwood/internal/doctor"
@@ -48,5 +52,35 @@ func TestDoctorForeseesAFullDisk(t *testing.T) {
 	disk.SetCapacity(1 << 30)
 	if report := diagnose(); len(report.Findings) != 0 {
 		t.Errorf("with more room: %+v", report)
+	}
+}
+
+// Somebody who opens the console or runs the doctor may well do so because a disk or a follower hangs.
+func TestDoctorAndConsoleDoNotWaitForACoordinatorsWrite(t *testing.T) {
+	disk := crashfs.New(1)
+	f := start(t, inMemory(Options{FS: disk, Settings: map[string]string{"offsets.topic.num.partitions": "1", "log.initial.task.delay.ms": "86400000"}}))
+	f.createTopic("orders", 1)
+	f.produce("orders", 0, "one", "two")
+	f.commitOffset("billing", "orders", 0, 0)
+
+	stuck := make(chan struct{})
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Sync {
+			<-stuck
+		}
+		return nil
+	})
+	var committing sync.WaitGroup
+	defer committing.Wait()
+	defer close(stuck)
+	committing.Go(func() {
+		offsets := kadm.Offsets{}
+		offsets.AddOffset("orders", 0, 1, -1)
+		_ = f.admin.CommitAllOffsets(t.Context(), "billing", offsets) // The page shows that it has arrived.
+	})
+	awaitPage(t, f.HTTPAddr(), consoleAPI+"groups", http.StatusOK, `"lag":"1","partial":false`)
+	report := consoleAnswer[doctor.Report](t, f.Broker, "findings")
+	if len(report.Findings) != 0 || slices.ContainsFunc(report.Skipped, func(s doctor.Skip) bool { return s.Check != doctor.Disks }) {
+		t.Errorf("%+v", report)
 	}
 }

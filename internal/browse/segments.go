@@ -54,6 +54,9 @@ func (b *Browser) LocalSegments(ctx context.Context, request extension.SegmentsR
 	}
 	r.Runs = join(each)
 	for i := len(each) - 1 - r.Page*extension.SegmentsPerPage; i >= 0 && len(r.Listed) < extension.SegmentsPerPage; i-- {
+		if err := ctx.Err(); err != nil { // A segment whose indexes are damaged is read whole.
+			return r, err
+		}
 		if info, err := segments[i].Info(); err == nil { // Without its indexes it is still worth listing.
 			each[i].MaxTimestamp = max(info.MaxTimestamp, 0)
 		}

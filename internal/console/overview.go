@@ -42,7 +42,7 @@ type health struct {
 func (h *health) count(status replica.Status) {
 	if status.Leader == metadata.NoLeader {
 		h.Offline++
-	} else if len(status.ISR) < replicationFactor(status.Partition) {
+	} else if len(status.Missing()) > 0 {
 		h.UnderReplicated++
 	}
 }

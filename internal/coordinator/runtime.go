@@ -281,6 +281,21 @@ func (r *Runtime[M]) Each(ctx context.Context, operation func(M, *Step) error) e
 	return first
 }
 
+// Glance is Each for a look that changes nothing. It does not wait for the disk or the followers, so it answers while
+// writes are stuck, and what it shows may not be durable. Unlike Peek it fails if it misses a partition that is led here.
+func (r *Runtime[M]) Glance(ctx context.Context, look func(M) error) error {
+	shards := r.existingShards()
+	first := r.stopped()
+	ctx, cancel := context.WithTimeout(ctx, loadWait)
+	defer cancel()
+	for _, s := range shards {
+		if err := s.glance(ctx, look); !errors.Is(err, ErrElsewhere) {
+			first = cmp.Or(first, err)
+		}
+	}
+	return first
+}
+
 // Peek shows look each machine that is loaded, under its lock. It waits for neither a load nor the disk,
 // so what it shows may not be durable: it is for metrics. look must change nothing.
 func (r *Runtime[M]) Peek(look func(M)) {

@@ -77,11 +77,18 @@ func TestAReadWaitsForTheWriteThatItSaw(t *testing.T) {
 	if n.Peek(func(c *counters) { peeked = c.counts["a"] }); peeked != 2 {
 		t.Errorf("a peek during the sync saw %d", peeked)
 	}
+	glanced := 0
+	if err := n.Glance(t.Context(), func(c *counters) error { glanced += c.counts["a"]; return nil }); err != nil || glanced != 2 {
+		t.Errorf("a glance during the sync saw %d: %v", glanced, err)
+	}
 	close(release)
 	wantError(t, <-results, kerr.NotCoordinator)
 	wantError(t, <-results, kerr.NotCoordinator)
 	_, err := n.Partition("a")
 	wantError(t, err, kerr.CoordinatorNotAvailable)
+	if n.Glance(t.Context(), func(*counters) error { return nil }) == nil {
+		t.Error("a glance has not said that it missed the failed partition")
+	}
 }
 
 func TestAMachineThatIsAheadOfItsLogIsLoadedAgain(t *testing.T) {

@@ -67,6 +67,18 @@ func (s *shard[M]) do(ctx context.Context, run change[M]) (*tenure[M], error) {
 	return t, s.stepAndUnlock(t, run)
 }
 
+func (s *shard[M]) glance(ctx context.Context, look func(M) error) error {
+	t, err := s.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.mu.Unlock()
+	if partition, err := s.partition(); err != nil || partition.LeaderEpoch != t.leaderEpoch {
+		return errUnloaded
+	}
+	return look(t.machine)
+}
+
 // lock returns with mu held, unless it fails. Only a load makes it wait for more than the lock.
 func (s *shard[M]) lock(ctx context.Context) (*tenure[M], error) {
 	var patience <-chan time.Time

@@ -159,7 +159,7 @@ func TestACallerLearnsNoNameThatItMayNotDescribe(t *testing.T) {
 	o := Observations{Disks: []Disk{{Path: "/d", Full: true, Topics: []TopicSize{{Topic: "secret", Bytes: 9, Expires: true}}}}}
 	for _, p := range []Partition{{"secret", 0}, {"open", 0}} {
 		o.Add(Observations{
-			Partitions:   []ShortPartition{{Partition: p, Missing: []int32{1}}},
+			Partitions:   []ShortPartition{{Partition: p, Missing: []int32{1}, Leaderless: true, Error: "open /d: no"}},
 			Damaged:      []DamagedReplica{{Partition: p}},
 			Transactions: []OpenTransaction{{Partition: p, Owner: &Owner{TransactionalID: "secret"}}},
 			Groups:       []GroupHistory{{"secret", slices.Repeat([]Rebalance{{At: now, Cause: Rejoined}}, minRejoins)}},
@@ -167,7 +167,7 @@ func TestACallerLearnsNoNameThatItMayNotDescribe(t *testing.T) {
 			Held:         []HeldRecords{{Partition: p, Holder: HeldByGroup, Name: "secret"}},
 			Detached:     []DetachedRecords{{Partition: p}},
 			Active:       []ActiveSegment{{Partition: p, Bytes: 1 << 30}},
-			Uncompacted:  []StalledReplica{{Partition: p, Error: "no"}},
+			Uncompacted:  []StalledReplica{{Partition: p, Error: "write /d: no"}},
 		})
 	}
 	before, isOpen := summaries(o), func(name string) bool { return name != "secret" }

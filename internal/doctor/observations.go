@@ -107,8 +107,17 @@ func (o Observations) VisibleTo(may Rights) Observations {
 		}
 		return v
 	}
+	// These may name a broker's files.
 	for i := range v.Damaged {
 		v.Damaged[i].File = ""
+	}
+	for i := range v.Partitions {
+		v.Partitions[i].Error = ""
+	}
+	for i, r := range v.Uncompacted {
+		if r.Error != "" {
+			v.Uncompacted[i].Error = fmt.Sprintf("%s has failed, and seeing why needs DESCRIBE on the cluster", r.Partition)
+		}
 	}
 	hidden := []Check{Brokers, Certificates, Disks}
 	v.Checked = where(v.Checked, func(check Check) bool { return !slices.Contains(hidden, check) })

@@ -112,12 +112,7 @@ func (o *observer) observeDamage(r local) {
 }
 
 func (o *observer) observeReplicas(r local, stalled map[*log.Log]error) {
-	var missing []int32
-	for _, node := range r.state.Replicas {
-		if !slices.Contains(r.state.ISR, node) && (r.state.Original == nil || slices.Contains(r.state.Original, node)) {
-			missing = append(missing, node)
-		}
-	}
+	missing := r.state.Missing()
 	if r.leads && len(missing) > 0 && len(r.state.ISR) > 0 {
 		o.Partitions = append(o.Partitions, doctor.ShortPartition{
 			Partition: r.name, Missing: missing, InSync: len(r.state.ISR), RefusesWrites: r.CheckInSync() != nil,

@@ -18,6 +18,8 @@ const MaxPositionPartitions = 1000
 // GroupPositionsRequest names each topic once.
 type GroupPositionsRequest struct {
 	Topics []PartitionList `json:"topics"`
+	// Glance does not wait for commits to be durable, so nothing may be removed on the strength of the answer.
+	Glance bool `json:"glance,omitempty"`
 }
 
 // GroupPositionsResponse covers the groups of some partitions of __consumer_offsets.

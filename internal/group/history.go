@@ -37,9 +37,9 @@ func (v visit) blame(who culprit, r doctor.Rebalance) {
 	r.InstanceID, r.ClientID, r.Host = clip(valueOf(who.instanceID)), clip(who.client.ID), strings.TrimPrefix(who.client.Host, "/")
 	history := v.histories[v.id]
 	if history == nil && len(v.histories) == maxHistories {
-		stalest, at := "", v.step.Now
+		stalest, at := "", time.Time{}
 		for id, other := range v.histories {
-			if last := other[len(other)-1].At; !last.After(at) {
+			if last := other[len(other)-1].At; at.IsZero() || last.Before(at) {
 				stalest, at = id, last
 			}
 		}

@@ -88,7 +88,7 @@ func (c *Coordinator) Behind(topic metadata.Topic, index int32, below int64) (of
 const maxSurveyedOffsets = 2_000_000
 
 // Survey answers another broker's GroupPositions.
-func (c *Coordinator) Survey(_ context.Context, request extension.GroupPositionsRequest) (response extension.GroupPositionsResponse, _ error) {
+func (c *Coordinator) Survey(_ context.Context, request extension.GroupPositionsRequest) (response extension.GroupPositionsResponse, err error) {
 	wanted, partitions := map[metadata.TopicID]map[int32]bool{}, 0
 	for _, topic := range request.Topics {
 		if partitions += len(topic.Indexes); partitions > extension.MaxPositionPartitions {
@@ -101,7 +101,7 @@ func (c *Coordinator) Survey(_ context.Context, request extension.GroupPositions
 		wanted[metadata.TopicID(topic.TopicID)] = indexes
 	}
 	count := 0
-	err := c.runtime.Each(impatient(), func(s *shard, _ *coordinator.Step) error {
+	look := func(s *shard) error {
 		response.Covered = append(response.Covered, s.partition)
 		for id, g := range s.groups {
 			for topic, offsets := range g.positionsIn(wanted) {
@@ -112,7 +112,12 @@ func (c *Coordinator) Survey(_ context.Context, request extension.GroupPositions
 			}
 		}
 		return nil
-	})
+	}
+	if request.Glance {
+		err = c.runtime.Glance(impatient(), look)
+	} else {
+		err = c.runtime.Each(impatient(), func(s *shard, _ *coordinator.Step) error { return look(s) })
+	}
 	return response, err
 }
 

@@ -5,21 +5,20 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/cordwood/cordwood/internal/coordinator"
 	"github.com/cordwood/cordwood/internal/extension"
 )
 
 // maxSummarizedOffsets bounds an answer of Summarize.
 const maxSummarizedOffsets = 250_000
 
-// Summarize describes the groups that are coordinated here. It never creates __consumer_offsets, and does not wait for
-// groups to load. After an error some may be missing.
+// Summarize describes the groups that are coordinated here. It never creates __consumer_offsets, and waits neither for
+// groups to load nor for their writes. After an error some may be missing.
 func (c *Coordinator) Summarize(request extension.SummaryRequest) (summaries []extension.GroupSummary, _ error) {
 	wanted, room := map[string]bool{}, maxSummarizedOffsets
 	for _, id := range request.Groups {
 		wanted[string(id)] = true
 	}
-	err := c.runtime.Each(impatient(), func(s *shard, _ *coordinator.Step) error {
+	err := c.runtime.Glance(impatient(), func(s *shard) error {
 		for id, g := range s.groups {
 			if len(wanted) > 0 && !wanted[id] {
 				continue

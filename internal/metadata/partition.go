@@ -49,6 +49,16 @@ func NewPartition(index int32, replicas ...int32) Partition {
 	return partition
 }
 
+// Missing returns the replicas that are out of sync, but for those that a reassignment is adding.
+func (p Partition) Missing() (nodes []int32) {
+	for _, node := range p.Replicas {
+		if !slices.Contains(p.ISR, node) && (p.Original == nil || slices.Contains(p.Original, node)) {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
 // IsPlacedOn reports whether the node has created the partition's directory.
 func (p Partition) IsPlacedOn(node int32) bool { return slices.Contains(p.PlacedOn, node) }
 

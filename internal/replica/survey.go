@@ -69,14 +69,11 @@ func (m *Manager) Survey() Survey {
 }
 
 func (s *Survey) addReplica(topic *Topic, state metadata.Partition) {
-	m := topic.manager
-	isMissed := func(node int32) bool {
-		return !slices.Contains(state.ISR, node) && (state.Original == nil || slices.Contains(state.Original, node))
-	}
+	m, missing := topic.manager, state.Missing()
 	s.Replicas++
 	if _, err := topic.Replica(state.Index, NoEpoch); slices.Contains(state.Offline, m.nodeID) || err != nil && (m.node == nil || state.IsPlacedOn(m.nodeID)) {
 		s.Offline++
-	} else if state.Leader != metadata.NoLeader && isMissed(m.nodeID) {
+	} else if state.Leader != metadata.NoLeader && slices.Contains(missing, m.nodeID) {
 		s.CatchingUp++
 	}
 	partition, err := topic.Partition(state.Index, NoEpoch)
@@ -84,7 +81,7 @@ func (s *Survey) addReplica(topic *Topic, state metadata.Partition) {
 		return
 	}
 	s.Led++
-	if slices.ContainsFunc(state.Replicas, isMissed) {
+	if len(missing) > 0 {
 		s.UnderReplicated++
 	}
 	if partition.CheckInSync() != nil {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cordwood/cordwood/internal/doctor"
+	"github.com/cordwood/cordwood/internal/extension"
 	"github.com/cordwood/cordwood/log"
 )
 
@@ -37,7 +38,7 @@ func (m *Manager) Outlooks(ctx context.Context, visit func(Outlook)) (complete b
 	for i, t := range targets {
 		outlooks[i] = Outlook{Partition: doctor.Partition{Topic: t.topic.Name, Index: t.index}, Log: t.log, Offsets: t.log.Offsets()}
 	}
-	complete, groups := true, m.survey(ctx, targets)
+	complete, groups := true, m.survey(ctx, targets, extension.GroupPositionsRequest{Glance: true})
 	for i, t := range targets {
 		if ctx.Err() != nil {
 			return false

@@ -40,10 +40,11 @@ func (m *Manager) positionsIn(ctx context.Context, targets []target) positions {
 	if m.replicas.Cluster() == nil {
 		return m.groups
 	}
-	return m.survey(ctx, targets)
+	return m.survey(ctx, targets, extension.GroupPositionsRequest{})
 }
 
-func (m *Manager) survey(ctx context.Context, targets []target) survey {
+// survey fills in the request's topics.
+func (m *Manager) survey(ctx context.Context, targets []target, request extension.GroupPositionsRequest) survey {
 	if len(targets) == 0 {
 		return nil
 	}
@@ -60,7 +61,7 @@ func (m *Manager) survey(ctx context.Context, targets []target) survey {
 			}
 			ids[i], s[t.id()] = t.id(), topics[id]
 		}
-		request := extension.GroupPositionsRequest{Topics: listsOf(ids)}
+		request.Topics = listsOf(ids)
 		ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 		answers := replica.AskEach(ctx, m.replicas, coordinators, extension.GroupPositions,
 			func(int32) extension.GroupPositionsRequest { return request }, m.groups.Survey)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/cordwood/cordwood/internal/coordinator"
 	"github.com/cordwood/cordwood/internal/doctor"
 	"github.com/cordwood/cordwood/internal/extension"
 )
@@ -19,7 +18,7 @@ func (c *Coordinator) FindOwners(ctx context.Context, request extension.FindOwne
 		wanted[id] = true
 	}
 	decided := []kmsg.TransactionState{kmsg.TransactionStatePrepareCommit, kmsg.TransactionStatePrepareAbort}
-	err := c.runtime.Each(ctx, func(m *machine, _ *coordinator.Step) error {
+	err := c.runtime.Glance(ctx, func(m *machine) error {
 		response.Covered++
 		for id, t := range m.transactions {
 			if len(t.partitions) == 0 || !wanted[t.producer.ID] {
