@@ -134,7 +134,7 @@ func TestBackupToS3(t *testing.T) {
 	}
 	backUp := []string{"backup", "-b", source.Addr, "--to", store}
 
-	killed := command(append(backUp, "--rate", "64KiB")...)
+	killed := command(append(backUp, "--throttle", "64KiB")...)
 	rig.Check(t, killed.Start())
 	objects("a cluster/records/", 2)
 	rig.Check(t, killed.Process.Kill())

@@ -22,7 +22,7 @@ type backupOptions struct {
 	store    storeOptions
 	follow   bool
 	interval time.Duration
-	rate     byteSize
+	throttle byteRate
 	keep     int
 	keepFor  time.Duration
 }
@@ -34,7 +34,7 @@ func newBackupCommand() *cobra.Command {
 		Short: "Back a running broker up to a directory or to S3",
 		Long: "Copies records, topics, settings, group offsets and producer state as they were at one moment, with each\n" +
 			"transaction whole or not at all. It copies only what the store lacks, and so also goes on where it was stopped.\n\n" + storeForms,
-		Example: "  broker backup --to /mnt/backups/kafka\n  broker backup --to s3://backups/kafka --follow --keep-for 7d --rate 50MiB",
+		Example: "  broker backup --to /mnt/backups/kafka\n  broker backup --to s3://backups/kafka --follow --keep-for 7d --throttle 50MiB",
 		Args:    wantArgs(),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return options.run(cmd) },
 	}
@@ -43,7 +43,7 @@ func newBackupCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVarP(&options.follow, "follow", "f", false, "keep making generations until interrupted")
 	addDurationFlag(cmd, &options.interval, "interval", time.Minute, "with --follow, the time from one generation to the next")
-	flags.Var(&options.rate, "rate", "read at most this many bytes a second, as in 50MiB")
+	flags.Var(&options.throttle, "throttle", "read at most this many bytes a second, as in 50MiB")
 	flags.IntVar(&options.keep, "keep", backup.MinKeep, "keep the newest `N` generations")
 	addDurationFlag(cmd, &options.keepFor, "keep-for", 0, "also keep one generation an hour for this long, as in 7d (default "+exactDuration(followKeepFor)+" with --follow)")
 	addJSONFlag(cmd)
@@ -83,7 +83,7 @@ func (o *backupOptions) run(cmd *cobra.Command) (err error) {
 	defer client.Close()
 	bar := newProgressBar(cmd, "copied", describeBytes)
 	writer, err := backup.NewWriter(ctx, backup.Options{
-		Broker: backup.Broker{Client: client, Timeout: o.timeout}, Store: store, Keep: keep, BytesPerSecond: int64(o.rate), Reporter: reportTo(bar),
+		Broker: backup.Broker{Client: client, Timeout: o.timeout}, Store: store, Keep: keep, BytesPerSecond: int64(o.throttle.byteSize), Reporter: reportTo(bar),
 	})
 	if err != nil {
 		return err

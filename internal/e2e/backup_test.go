@@ -62,7 +62,7 @@ func TestBackupAndRestoreSurviveKills(t *testing.T) {
 	}
 
 	produce(100)
-	kill := launch("backup", "-b", source.Addr, "--to", store, "--rate", "64KiB")
+	kill := launch("backup", "-b", source.Addr, "--to", store, "--throttle", "64KiB")
 	copied := await(filepath.Join(store, "records", "*"), 1)
 	run(1, "another backup is writing to it", "backup", "-b", source.Addr, "--to", store)
 	kill()
