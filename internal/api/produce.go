@@ -176,7 +176,7 @@ func (p *production) appendTopic(out encoder, topic replica.Topic, batches []pro
 		out.noTags()
 	}
 	if appendedBytes > 0 {
-		p.metrics.countProduced(topic.Name, int64(appendedBytes), appendedRecords)
+		p.metrics.countProduced(topic.Name, appendedBytes, appendedRecords)
 	}
 }
 

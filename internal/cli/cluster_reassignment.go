@@ -172,9 +172,11 @@ func awaitReassignments(cmd *cobra.Command, client *clientOptions, scope throttl
 		cancel()
 		if err != nil && time.Since(answered) > client.timeout {
 			return false, fmt.Errorf(`%w; go on with "broker cluster reassignment wait"`, err)
-		} else if err == nil && len(running) == 0 {
-			break
-		} else if err == nil {
+		}
+		if err == nil {
+			if len(running) == 0 {
+				break
+			}
 			if answered = time.Now(); len(running) != told {
 				told = len(running)
 				printNote(cmd, "waiting for %s", plural(told, "partition"))

@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// SampleInterval is how often to note a disk's free space, and SampleSpan for how long to keep that.
+	// SampleInterval is how often to note a disk's free space.
 	SampleInterval = time.Minute
-	SampleSpan     = day
+	// SampleSpan is for how long to keep that.
+	SampleSpan = day
 
 	// A trend takes at least shortestTrend, is cut into trendParts, and is believed for trendReach times its length.
 	shortestTrend = 30 * time.Minute

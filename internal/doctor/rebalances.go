@@ -108,7 +108,8 @@ func blame(group string, chain []Rebalance, now time.Time) Finding {
 		Kind: GroupRebalancing, Severity: Warning, Subject: Subject{OnGroup, group},
 		Summary: fmt.Sprintf("Group %s keeps rebalancing because of %s: %d times in %s", shown(group), last.member(), len(chain), span(now.Sub(chain[0].At))),
 	}
-	what, timeout := "", span(millis(last.TimeoutMs))
+	var what string
+	timeout := span(millis(last.TimeoutMs))
 	switch last.Cause {
 	case TimedOut:
 		what = "sent no heartbeat for " + timeout

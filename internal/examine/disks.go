@@ -98,7 +98,7 @@ func (e *Examiner) observeDisks(o *observer) (found []doctor.Disk) {
 		}
 		history, earlier := e.disks.recall(dir.Path)
 		if dir.UsableBytes >= 0 {
-			d.History = append(history, doctor.Sample{AtMs: o.now.UnixMilli(), FreeBytes: dir.UsableBytes})
+			d.History = slices.Concat(history, []doctor.Sample{{AtMs: o.now.UnixMilli(), FreeBytes: dir.UsableBytes}})
 		}
 		if d.IsShort() {
 			d.Topics = e.topicSizes(dir, earlier)

@@ -43,9 +43,9 @@ func (m *Manager) Outlooks(ctx context.Context, visit func(Outlook)) (complete b
 		if ctx.Err() != nil {
 			return false
 		}
-		o, heard := outlooks[i], false
-		o.Behind, heard = groups.Behind(t.topic, t.index, o.Offsets.HighWatermark)
-		complete = complete && heard
+		o := outlooks[i]
+		behind, heard := groups.Behind(t.topic, t.index, o.Offsets.HighWatermark)
+		o.Behind, complete = behind, complete && heard
 		m.mu.Lock()
 		held := m.held[t.id()] > 0
 		m.mu.Unlock()
