@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,8 +29,9 @@ type tlsServer struct {
 	current  atomic.Pointer[tls.Config]
 
 	loading sync.Mutex
-	// loaded is the state of the files that current came from, and lastProblem is why newer ones failed.
-	loaded, lastProblem string
+	// loaded is of the files that current came from, and lastProblem is why newer ones failed.
+	loaded      keystore.Digest
+	lastProblem string
 }
 
 func (m *Manager) newTLSServer(listener string, settings config.TLS) (_ *tlsServer, err error) {
@@ -55,7 +55,7 @@ func (s *tlsServer) expires() time.Time { return s.leaf().NotAfter }
 
 // load needs s.loading, unless s is not shared yet.
 func (s *tlsServer) load() error {
-	state := s.fileState()
+	digest := s.stores.Digest()
 	identity, err := s.stores.Identity()
 	if err != nil {
 		return err
@@ -71,20 +71,9 @@ func (s *tlsServer) load() error {
 		}
 	}
 	s.current.Store(next)
-	s.loaded, s.lastProblem = state, ""
+	s.loaded, s.lastProblem = digest, ""
 	s.expiry.Set(float64(identity.Leaf.NotAfter.Unix()))
 	return nil
-}
-
-// fileState follows links, since Kubernetes renews a secret by replacing one.
-func (s *tlsServer) fileState() (state string) {
-	for _, path := range []string{s.stores.KeyStoreLocation, s.stores.TrustStoreLocation} {
-		if info, err := os.Stat(path); err == nil {
-			state += fmt.Sprint(info.Size(), info.ModTime().UnixNano())
-		}
-		state += ";"
-	}
-	return state
 }
 
 func (s *tlsServer) reload() error {
@@ -105,7 +94,7 @@ func (s *tlsServer) reload() error {
 func (s *tlsServer) watch(ctx context.Context, interval time.Duration) {
 	for task.Sleep(ctx, interval) == nil {
 		s.loading.Lock()
-		changed := s.loaded != s.fileState()
+		changed := s.lastProblem != "" || s.loaded != s.stores.Digest()
 		s.loading.Unlock()
 		if changed {
 			_ = s.reload() // It is logged.

@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -54,6 +56,23 @@ func TestChangedStoresAreReloadedAndBadOnesAreNot(t *testing.T) {
 		_, old := f.handshake(client)
 		_, next := f.handshake(nextClient)
 		return next && !old
+	})
+}
+
+// Some image builders and package managers give every file the same time.
+func TestStoreWithTheOldSizeAndTimeIsReloaded(t *testing.T) {
+	ca, keys := authority.New("ca"), filepath.Join(t.TempDir(), "keys")
+	issue := func(name string) string {
+		staged := write(t, keys+".staged", fmt.Sprintf("%-4096s", ca.Issue(name, time.Hour)))
+		must(t, os.Chtimes(staged, time.Time{}, time.Unix(1, 0)))
+		must(t, os.Rename(staged, keys))
+		return keys
+	}
+	f := open(t, "SSL", "ssl.keystore.location="+issue("old"))
+	issue("new")
+	eventually(t, "the new certificate is shown", func() bool {
+		state, _ := f.handshake(ca.Client(""))
+		return state.PeerCertificates[0].Subject.CommonName == "new"
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -39,6 +40,19 @@ func FromSettings(get func(key string) string) Stores {
 		TrustStoreLocation: get("ssl.truststore.location"), TrustStorePassword: get("ssl.truststore.password"),
 		TrustedCertificates: get("ssl.truststore.certificates"),
 	}
+}
+
+// Digest stands for the contents of the key store's file and the trust store's.
+type Digest [2][sha256.Size]byte
+
+// Digest reads both files, since a renewed one may have the old one's size and time. One that cannot be
+// read counts as empty.
+func (s Stores) Digest() (digest Digest) {
+	for i, path := range []string{s.KeyStoreLocation, s.TrustStoreLocation} {
+		data, _ := readStore(path) // Identity and Trust say why.
+		digest[i] = sha256.Sum256(data)
+	}
+	return digest
 }
 
 // Identity returns the key with its chain and its Leaf, or nil if the settings give none.
