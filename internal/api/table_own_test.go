@@ -20,7 +20,7 @@ import (
 func TestOwnRequestsReachOnlyABrokerThatServesThem(t *testing.T) {
 	type word struct{ Text string }
 	shout := extension.Operation[word, word]{Key: extension.LastKey, Name: "Shout"}
-	h := newHandler(Options{Settings: &config.Broker{}}, table(), ownTable())
+	h := newHandler(Options{Settings: &config.Broker{}}, table(), nil)
 	h.ownRoutes[shout.Key-extension.FirstKey] = h.measured(own(shout, fixedBytes, func(_ call, _ context.Context, w word) (word, error) {
 		if w.Text == "" {
 			return w, fmt.Errorf("%w: say something", kerr.PolicyViolation)
