@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"regexp"
 	"runtime"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/cryptotest"
 	"time"
 
 	"github.com/cordwood/cordwood/cleaner"
@@ -34,7 +34,7 @@ var (
 
 func TestNothingAcknowledgedOrReadIsLostMovedOrDoubled(t *testing.T) {
 	if *seedFlag != 0 {
-		w := newWorld(*seedFlag, true)
+		w := newWorld(t, *seedFlag, true)
 		failure := w.run()
 		t.Log("\n" + strings.Join(w.trace, "\n"))
 		if failure != "" {
@@ -46,29 +46,33 @@ func TestNothingAcknowledgedOrReadIsLostMovedOrDoubled(t *testing.T) {
 	if testing.Short() {
 		seeds = min(seeds, 10)
 	}
-	var next, records atomic.Uint64
-	var workers sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) {
-		workers.Go(func() {
-			for n := next.Add(1) - 1; n < seeds && !t.Failed(); n = next.Add(1) - 1 {
-				w := newWorld(*firstFlag+n, false)
-				if failure := w.run(); failure != "" {
-					t.Errorf("%s\nreproduce with: go test ./internal/simulation -run Nothing -seed %d", failure, *firstFlag+n)
-				}
-				records.Add(w.audited)
-			}
-		})
+	var records uint64
+	for seed := *firstFlag; seed < *firstFlag+seeds; seed++ {
+		w := newWorld(t, seed, false)
+		if failure := w.run(); failure != "" {
+			t.Fatalf("%s\nreproduce with: go test ./internal/simulation -run Nothing -seed %d", failure, seed)
+		}
+		records += w.audited
 	}
-	workers.Wait()
-	t.Logf("%d crashes, %d records audited", seeds*crashesPerSeed, records.Load())
+	t.Logf("%d crashes, %d records audited", seeds*crashesPerSeed, records)
 }
 
 func TestASeedRepeatsExactly(t *testing.T) {
-	for seed := range uint64(5) {
-		first, second := newWorld(seed, false), newWorld(seed, false)
-		if first.run() != second.run() || first.operations != second.operations || first.audited != second.audited || first.audited == 0 {
-			t.Errorf("seed %d gave %d file operations and %d records, and then %d and %d",
-				seed, first.operations, first.audited, second.operations, second.audited)
+	realTime := regexp.MustCompile(`took=\S+|\.[0-9a-f]{16}`) // The second begins the unique part of a directory's name.
+	for seed := range uint64(10) {
+		trace := func() []string {
+			w := newWorld(t, seed, true)
+			if failure := w.run(); failure != "" || w.audited == 0 {
+				t.Fatalf("seed %d audited %d records: %s", seed, w.audited, failure)
+			}
+			w.note("%d file operations, %d records audited", w.operations, w.audited)
+			return w.trace
+		}
+		first, second := trace(), trace()
+		for i := range min(len(first), len(second)) {
+			if first[i] != second[i] && realTime.ReplaceAllString(first[i], "") != realTime.ReplaceAllString(second[i], "") {
+				t.Fatalf("seed %d gave %q as line %d of its trace, and then %q", seed, first[i], i+1, second[i])
+			}
 		}
 	}
 }
@@ -130,7 +134,10 @@ func (w *world) note(format string, args ...any) {
 	}
 }
 
-func newWorld(seed uint64, verbose bool) *world {
+// newWorld also seeds the ids that the broker draws, since they decide the order of directories. That holds for the
+// whole process, so only one world can run at a time.
+func newWorld(t *testing.T, seed uint64, verbose bool) *world {
+	cryptotest.SetGlobalRandom(t, seed)
 	w := &world{rand: rand.New(rand.NewPCG(seed, 0)), fs: crashfs.New(seed), now: time.UnixMilli(1 << 40), verbose: verbose}
 	w.fs.SetClock(w.clock)
 	w.fs.SetCapacity(roomyBytes)
