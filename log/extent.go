@@ -24,6 +24,7 @@ type Extent struct {
 type Still struct {
 	Offsets
 	FirstDirty int64
+	log        *Log
 	view       view
 }
 
@@ -31,11 +32,13 @@ type Still struct {
 // For this module only.
 func (l *Log) Still() (Still, error) {
 	v, err := l.view()
-	return Still{Offsets: v.Offsets, FirstDirty: l.FirstDirtyOffset(), view: v}, err
+	return Still{Offsets: v.Offsets, FirstDirty: l.FirstDirtyOffset(), log: l, view: v}, err
 }
 
 // Extents lists the segments that had bytes between the start offset and the high watermark.
 func (s *Still) Extents() ([]Extent, error) {
+	s.log.truncation.RLock()
+	defer s.log.truncation.RUnlock()
 	var extents []Extent
 	for each := range s.view.segments.from(s.Start) {
 		size, err := s.view.committedBytes(each)
@@ -73,6 +76,8 @@ func (v *view) stamp(s *segment.Segment) uint64 { return s.Stamp() + v.era }
 // ReadExtent returns bytes of the segment that has the given base offset and stamp, unchecked. They need
 // not be whole batches. The caller must release them. For this module only.
 func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segment.Slice, error) {
+	l.truncation.RLock()
+	defer l.truncation.RUnlock()
 	v, s, err := l.stamped(base, stamp)
 	if err != nil {
 		return segment.Slice{}, err
@@ -92,6 +97,8 @@ func (l *Log) ReadExtent(base int64, stamp uint64, position, length int64) (segm
 
 // LocateInExtent returns how many committed bytes of such a segment lie before an offset. For this module only.
 func (l *Log) LocateInExtent(base int64, stamp uint64, offset int64) (int64, error) {
+	l.truncation.RLock()
+	defer l.truncation.RUnlock()
 	v, s, err := l.stamped(base, stamp)
 	if err != nil || offset <= base {
 		return 0, err

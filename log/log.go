@@ -104,6 +104,8 @@ type Log struct {
 
 	// truncation is held for writing while bytes that readers may be looking at go away.
 	truncation sync.RWMutex
+	// truncations counts those times, under that lock.
+	truncations uint64
 
 	// stateMu is held for moments only, and never during I/O.
 	stateMu sync.Mutex

@@ -76,13 +76,33 @@ func (l *Log) endsFull(s *segment.Segment, limit int64) bool {
 // Verify checks the batches and the indexes of the segment that holds offset, or of the first. It calls
 // progress with the length of each batch, and stops if that fails. It returns the offset to go on from,
 // or -1 after the last segment, and does so after damage too. A damaged segment becomes suspect.
-func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset int64, _ error) {
+// A truncation does not wait for progress, and makes it begin the segment again.
+func (l *Log) Verify(offset int64, progress func(bytes int64) error) (nextOffset int64, err error) {
+	l.truncation.RLock()
+	defer l.truncation.RUnlock()
+	for {
+		truncations := l.truncations
+		nextOffset, err = l.verify(offset, func(b []byte) (err error) {
+			l.truncation.RUnlock()
+			defer func() {
+				if l.truncation.RLock(); l.truncations != truncations {
+					err = errSuperseded
+				}
+			}()
+			return progress(int64(len(b)))
+		})
+		if l.truncations == truncations {
+			return nextOffset, err
+		}
+	}
+}
+
+func (l *Log) verify(offset int64, visit func(batch []byte) error) (nextOffset int64, _ error) {
 	v, err := l.view()
 	if err != nil {
 		return -1, err
 	}
 	s := v.segments.holding(max(offset, v.Kept()))
-	visit := func(b []byte) error { return progress(int64(len(b))) }
 	if s == v.segments.active {
 		if nextOffset = -1; v.end.position > 0 {
 			err = s.Verify(v.End, false, visit)
@@ -120,7 +140,9 @@ func (l *Log) Repair(ctx context.Context) error {
 		return nil
 	}
 	err := l.repair(ctx)
-	if v, _ := l.view(); err != nil || v.segments.active.Suspect() {
+	if v, _ := l.view(); err == nil && v.hasSuspectFrom(v.Kept()) { // One was the active segment when the others were listed.
+		l.noteSuspect()
+	} else if err != nil || v.segments.active.Suspect() {
 		l.hasSuspects.Store(true)
 	}
 	return err

@@ -164,6 +164,27 @@ func TestWrongIndexesAreRebuiltWithNoLoss(t *testing.T) {
 	}
 }
 
+func TestATruncationInTheMiddleOfAScrubIsNoDamage(t *testing.T) {
+	for _, sealed := range []bool{false, true} {
+		for cut := range int64(8) {
+			f := newFixture(t, func(c *log.Config) { c.IndexIntervalBytes = 1 })
+			if f.fill(8); sealed {
+				f.must(f.Roll())
+			}
+			batches := int64(0)
+			next, err := f.Verify(0, func(int64) error {
+				if batches++; batches == 3 {
+					f.must(f.TruncateTo(cut))
+				}
+				return nil
+			})
+			if err != nil || next != -1 || batches != 3+cut || f.Damaged() {
+				t.Errorf("sealed %v, cut at %d: %d batches, then offset %d, error %v and damage %v", sealed, cut, batches, next, err, f.Damaged())
+			}
+		}
+	}
+}
+
 func TestRecordsNeverYieldsADamagedRecord(t *testing.T) {
 	h := harms["the first batch"]
 	f := newHarmed(t, crashfs.New(1), true, overwrite(0, 90, 0xff))

@@ -63,6 +63,7 @@ func (l *Log) truncate(offset int64, last *segment.Segment) (err error) {
 	}
 	l.truncation.Lock()
 	defer l.truncation.Unlock()
+	l.truncations++
 	oldStart, removed := l.start, slices.Collect(l.segments.from(offset))[1:]
 	if offset < oldStart {
 		removed = slices.Collect(l.segments.from(0))
