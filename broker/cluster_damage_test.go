@@ -49,8 +49,9 @@ func (c *testCluster) rot(id int32, value string) {
 func (c *testCluster) scrub(ids ...int32) {
 	c.t.Helper()
 	for _, id := range ids {
-		if _, err := c.nodes[id].log("orchard").Verify(0, func(int64) error { return nil }); err == nil {
-			c.t.Fatalf("node %d is not damaged", id)
+		l := c.nodes[id].log("orchard")
+		if _, err := l.Verify(0, func(int64) error { return nil }); err == nil { // The repair can overtake it.
+			eventually(c.t, fmt.Sprintf("node %d knows of its damage", id), func() bool { return l.Damaged() || len(l.Restored())+len(l.Losses()) > 0 })
 		}
 	}
 }

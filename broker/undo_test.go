@@ -167,7 +167,11 @@ func TestAKillInTheMiddleOfAnOperationLosesOnlyWhatWasToGo(t *testing.T) {
 				}
 				ask(a, extension.Attach, extension.CutRequest{Topic: "t"})
 				for partition := range int32(2) {
-					if got := fmt.Sprint(a.committed(partition, 2)); got != "[0 1 2]" && (got != "[2]" || !c.mayLose) {
+					got := fmt.Sprint(a.committed(partition, 2))
+					if got == "[0 2]" && c.mayLose { // Retention goes on, and can overtake the reader once.
+						got = fmt.Sprint(a.committed(partition, 2))
+					}
+					if got != "[0 1 2]" && (got != "[2]" || !c.mayLose) {
 						t.Fatalf("after a kill at step %d, partition %d has %s", step, partition, got)
 					}
 				}
