@@ -5,12 +5,9 @@ package server
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -45,25 +42,6 @@ func Cordwood(binary, dir, logPath string, settings ...string) (*Server, error) 
 		command = append(command, "--set", setting)
 	}
 	return &Server{Addr: addr, Dir: dir, Command: command, LogPath: logPath}, nil
-}
-
-// Ports are given out in turn, so that one process never gets one twice before it is in use.
-var (
-	firstPort  = rand.Int64N(12000)
-	portsGiven atomic.Int64
-)
-
-// FreeAddr returns a loopback address that nothing listens on. Its port lies below those that the
-// kernel hands out, so no client socket takes it while a broker restarts.
-func FreeAddr() (addr string, err error) {
-	for range 100 {
-		addr = fmt.Sprintf("127.0.0.1:%d", 20000+(firstPort+portsGiven.Add(1))%12000)
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", addr); err == nil {
-			return addr, listener.Close()
-		}
-	}
-	return "", err
 }
 
 // Launch starts the process and does not wait for it to serve.
