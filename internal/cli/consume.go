@@ -9,6 +9,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -100,7 +101,7 @@ func (o *consumeOptions) run(cmd *cobra.Command, name string) error {
 	bounded := o.until.text != "" || o.count > 0
 	o.count, o.format.terminal = cmp.Or(o.count, never), isTerminal(cmd.OutOrStdout())
 	c := &consumer{
-		consumeOptions: o, cmd: cmd, output: bufio.NewWriter(cmd.OutOrStdout()),
+		consumeOptions: o, cmd: cmd, output: bufio.NewWriter(cmd.OutOrStdout()), lookedAt: time.Now(),
 		planned: map[int32]span{}, remaining: map[int32]span{}, uncommitted: map[int32]int64{},
 	}
 	if err := o.client.exchange(cmd, func(ctx context.Context, client *kgo.Client) error { return c.plan(ctx, client, name) }); err != nil {

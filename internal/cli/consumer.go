@@ -20,8 +20,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// quietPeriod is how long a consumer goes without a record before it looks for a gap.
-const quietPeriod = 500 * time.Millisecond
+const (
+	// quietPeriod is how long a consumer goes without a record before it looks for a gap.
+	quietPeriod = 500 * time.Millisecond
+	// growthPeriod is how often a consumer without a group looks for new partitions.
+	growthPeriod = 2 * time.Second
+)
 
 // consumer is a run of consume.
 type consumer struct {
@@ -34,6 +38,8 @@ type consumer struct {
 	// stored holds each partition's offsets at the beginning, and planned those that the flags ask for.
 	stored  []span
 	planned map[int32]span
+	// lookedAt is when the topic's partitions were last counted.
+	lookedAt time.Time
 
 	// mu guards the rest against a group's callbacks.
 	mu sync.Mutex
@@ -78,10 +84,27 @@ func (c *consumer) poll(ctx context.Context) error {
 	if err == nil && c.until.text != "" && fetches.NumRecords() == 0 {
 		err = c.skipGaps(ctx)
 	}
+	if c.until.text == "" && c.group == "" && c.partition == allPartitions && time.Since(c.lookedAt) >= growthPeriod {
+		c.addNewPartitions(ctx)
+	}
 	if ctx.Err() != nil {
 		err = nil
 	}
 	return cmp.Or(c.commit(ctx), err)
+}
+
+// addNewPartitions reads those that the topic has gained, from their start. It leaves failures for the fetches to report.
+func (c *consumer) addNewPartitions(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, growthPeriod)
+	defer cancel()
+	topic, _ := lookUpTopic(ctx, kadm.NewClient(c.fetcher), c.topic.Topic, allPartitions)
+	c.lookedAt = time.Now()
+	for partition := range topic.Partitions {
+		if _, known := c.remaining[partition]; !known && topic.ID == c.topic.ID {
+			c.remaining[partition] = c.wanted(partition)
+			c.fetcher.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic.Topic: {partition: kgo.NewOffset().AtStart()}})
+		}
+	}
 }
 
 func (c *consumer) firstFailure(fetches kgo.Fetches) error {
