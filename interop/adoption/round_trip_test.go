@@ -37,6 +37,7 @@ func TestRoundTrip(t *testing.T) {
 			before := s.files(metadataLog)
 			s.run(1, "serve --http off", "broker adopt")
 			s.run(1, "adopt", "log.cleaner.threads", "add"+without)
+			s.run(0, "adopt --dry-run --json"+without, `"dry_run": true`, `"node": 1`, `"topics": 5`, `"partitions": 9`)
 			s.run(0, "adopt"+without, "Adopted node 1", "5 topics, 9 partitions, 1 ACL, 1 SCRAM credential and 1 quota")
 			s.check(s.cordwood.Start())
 			s.check(open.EndTransaction(s.ctx, kgo.TryCommit))
