@@ -35,6 +35,8 @@ type partition struct {
 	minStart, maxStart int64
 	// The records before an offset between minHidden and maxHidden are detached, as far as the log has them.
 	minHidden, maxHidden int64
+	// floor keeps truncations off the markers from before an undelete. A start would abort their transactions anew.
+	floor int64
 	// truncated says that producers may have been forgotten. unsure, that a failed call may have changed the log.
 	truncated, unsure bool
 }
@@ -63,6 +65,16 @@ type modelRecord struct {
 func (p *partition) cutTo(end int64) {
 	p.batches = slices.DeleteFunc(p.batches, func(b *modelBatch) bool { return b.next > end })
 	p.end, p.safe = end, min(p.safe, end)
+}
+
+// markersEnd returns the offset after the last marker, or 0.
+func (p *partition) markersEnd() (end int64) {
+	for _, b := range p.batches {
+		if b.marker {
+			end = b.next
+		}
+	}
+	return end
 }
 
 func (p *partition) records() (records []*modelRecord) {

@@ -152,6 +152,11 @@ func (w *world) deleteTopic(slot int) {
 	w.note("delete %s", t.name)
 	t.modelled = w.isModelled(t)
 	if t.deleting = true; w.tolerate(w.replicas.DeleteTopics([]replica.TopicRef{{Name: t.name}})[0].Err) {
+		for _, p := range t.partitions {
+			if !w.faulted { // Its logs were closed, which keeps even the records that nobody has waited for.
+				p.safe = p.end
+			}
+		}
 		w.bury(slot)
 	}
 }
@@ -326,9 +331,9 @@ func (t target) commit() {
 }
 
 func (t target) truncate() {
-	offset := max(t.end-t.rand.Int64N(pick[int64](t.world, 5, 40)), 0)
+	offset := max(t.end-t.rand.Int64N(pick[int64](t.world, 5, 40)), t.floor)
 	t.note("truncate %s to %d", t.id, offset)
-	if t.full { // No broker truncates yet, and one that does will have to wait for room.
+	if t.full { // A truncation has to wait for room.
 		return
 	}
 	// With gaps, the new end may be as low as the segment's base.

@@ -69,15 +69,12 @@ func (w *world) isModelled(t *topic) bool {
 	})
 }
 
-// bury empties the slot of a topic that is known to be deleted. If it has a window, every record that was
-// appended to it must come back.
+// bury empties the slot of a topic that is known to be deleted. If it has a window, its records must come back.
 func (w *world) bury(slot int) {
 	t := w.topics[slot]
 	w.topics[slot] = nil
-	if tombstone, _ := w.replicas.Image().Tombstone(t.id); tombstone.Window != nil && t.modelled {
-		for _, p := range t.partitions {
-			p.safe = p.end
-		}
+	mayLackMarker := slices.ContainsFunc(t.partitions, func(p *partition) bool { return p.markersEnd() > p.safe })
+	if tombstone, _ := w.replicas.Image().Tombstone(t.id); tombstone.Window != nil && t.modelled && !mayLackMarker {
 		w.deleted = append(w.deleted, t)
 	}
 }
@@ -91,6 +88,9 @@ func (w *world) undeleteTopic(slot int) bool {
 	t := w.deleted[i]
 	w.note("undelete %s", t.name)
 	w.topics[slot], w.deleted = t, slices.Delete(w.deleted, i, i+1)
+	for _, p := range t.partitions {
+		p.floor = p.markersEnd()
+	}
 	if _, err := w.replicas.Undelete(t.id); !w.tolerate(err) {
 		return true // As it is still deleting, either outcome is right.
 	}
