@@ -75,20 +75,30 @@ func TestAnIdleDirectoryThatFailsOrVanishesGoesOffline(t *testing.T) {
 	}
 }
 
-func TestAPartitionThatAFailedDirectoryHadJustCreatedIsNoDuplicate(t *testing.T) {
-	f := prepare(t, crashfs.New(1), "/a", "/b")
-	f.start(f.disk)
-	f.disk.SetHook(func(op crashfs.Op) error {
-		if op.Kind == crashfs.SyncDir && op.Path == "/a" {
-			return syscall.EIO
+func TestAPartitionThatAFailedDirectoryHadBegunToCreateIsNoDuplicate(t *testing.T) {
+	for _, preallocate := range []bool{false, true} {
+		for failing := 1; ; failing++ {
+			f := prepare(t, crashfs.New(1), "/a", "/b")
+			f.config.Preallocate, f.config.SegmentBytes = preallocate, 1<<20
+			f.start(f.disk)
+			changes := 0
+			f.disk.SetHook(func(op crashfs.Op) error {
+				if op.Kind.Mutates() && strings.HasPrefix(op.Path, "/a") {
+					if changes++; changes >= failing {
+						return syscall.EIO
+					}
+				}
+				return nil
+			})
+			if f.Create(f.spec(p0, ordersID)) == nil && changes < failing {
+				break
+			}
+			f.must(f.Create(f.spec(p0, ordersID)))
+			f.produce(p0, 1)
+			f.start(f.disk.Kill())
+			f.want(p0, 0, 1)
 		}
-		return nil
-	})
-	wantError(t, f.Create(f.spec(p0, ordersID)), "offline")
-	f.must(f.Create(f.spec(p0, ordersID)))
-	f.produce(p0, 1)
-	f.start(f.disk.Kill())
-	f.want(p0, 0, 1)
+	}
 }
 
 // fillDisk returns the number of records that p0 took.

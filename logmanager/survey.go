@@ -3,11 +3,13 @@ package logmanager
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
+	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -150,34 +152,41 @@ func (f *found) readTopicID() error {
 	return err
 }
 
-// neverUsed reports whether the directory is just as Create makes one. If its disk failed right then,
-// the partition has since been created in another.
-func (f *found) neverUsed() bool {
-	first, err := f.dir.volume.Stat(filepath.Join(f.path(), segment.FileName(0, segment.LogExtension)))
-	entries, listErr := f.dir.volume.List(f.path())
-	const filesOfANewLog = 5 // A segment's three, partition.metadata, and the marker.
-	return err == nil && listErr == nil && first.Size == 0 && len(entries) == filesOfANewLog &&
-		slices.ContainsFunc(entries, func(entry vfs.Entry) bool {
-			_, isMarker := layout.ParseIncarnation(entry.Name)
-			return isMarker
-		}) && !f.journaled
-}
+// neverUsed reports whether the directory may be what Create left when its disk failed. If so, the partition
+// has since been created in another.
+func (f *found) neverUsed() bool { return !f.journaled && f.isUnfinished() }
 
-// isUnfinished reports whether the directory has no more than a crash in Create leaves before the topic id is
-// in place: no record, and no name that tells of an offset.
+// isUnfinished reports whether the directory has no more than Create makes: no record, and no name that tells
+// of an offset. Only after the topic id is in place can that include a preallocated segment.
 func (f *found) isUnfinished() bool {
+	identified := f.topicID != [16]byte{}
 	entries, err := f.dir.volume.List(f.path())
 	return err == nil && !slices.ContainsFunc(entries, func(entry vfs.Entry) bool {
-		if entry.Name == checkpoint.PartitionMetadataFile+vfs.TempSuffix {
+		if entry.Name == checkpoint.PartitionMetadataFile+vfs.TempSuffix || identified && entry.Name == checkpoint.PartitionMetadataFile {
 			return false
 		}
 		if marker, isMarker := layout.ParseIncarnation(entry.Name); isMarker {
 			return marker.SyncedOffset != 0
 		}
+		if identified && entry.Name == segment.FileName(0, segment.LogExtension) {
+			return !f.beginsWithZeros(entry.Name)
+		}
 		base, _, isSegment := segment.ParseFileName(entry.Name)
 		info, err := f.dir.volume.Stat(filepath.Join(f.path(), entry.Name))
 		return !isSegment || base != 0 || err != nil || info.Size > 0
 	})
+}
+
+// beginsWithZeros reports whether a file has nothing else where a batch's header would be.
+func (f *found) beginsWithZeros(name string) bool {
+	file, err := f.dir.volume.Open(filepath.Join(f.path(), name), vfs.ReadOnly)
+	if err != nil {
+		return false
+	}
+	defer file.Close() //nolint:errcheck // It is only read.
+	var header [batch.HeaderBytes]byte
+	_, err = file.ReadAt(header[:], 0)
+	return (err == nil || errors.Is(err, io.EOF)) && header == [batch.HeaderBytes]byte{}
 }
 
 // consult asks the catalog about everything in the survey.
