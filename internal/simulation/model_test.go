@@ -1,12 +1,14 @@
 package simulation
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/vfs"
 	"github.com/cordwood/cordwood/log"
 	"github.com/cordwood/cordwood/logmanager"
 )
@@ -144,8 +146,13 @@ func (w *world) auditStrays() {
 			}
 			// A crash may leave a directory that has no topic id yet, or a partial copy. Never a whole partition.
 			if _, err := w.fs.Stat(dir + "/" + entry.Name + "/partition.metadata"); err == nil {
-				if info, err := w.fs.Stat(dir + "/" + entry.Name + "/00000000000000000000.log"); err != nil || info.Size > 0 {
-					fail("%s was left behind", entry.Name)
+				files, err := w.fs.List(dir + "/" + entry.Name)
+				must(err)
+				for _, file := range files {
+					data, err := vfs.ReadFile(w.fs, dir+"/"+entry.Name+"/"+file.Name, 1<<20)
+					if must(err); strings.HasSuffix(file.Name, ".log") && (file.Name != "00000000000000000000.log" || len(bytes.Trim(data, "\x00")) > 0) {
+						fail("%s was left behind", entry.Name)
+					}
 				}
 			}
 		}

@@ -96,6 +96,7 @@ func (w *world) undeleteTopic(slot int) bool {
 	}
 	t.deleting = false
 	for _, p := range t.partitions {
+		p.unsure = p.safe < p.end // Until an audit has seen where it ends.
 		if l, err := w.logs.Log(p.id); w.tolerate(err) && w.fuse == 0 && !w.faulted {
 			w.auditLog(t, p, l)
 		}
