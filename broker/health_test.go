@@ -109,6 +109,36 @@ func TestAnyOneDiskIsEnoughToGoOn(t *testing.T) {
 	}
 }
 
+func TestAStartStopsAtSignsThatTheMetadataWhichItCanReadIsOld(t *testing.T) {
+	disk := crashfs.New(1)
+	failCopyIn := func(dir string) {
+		disk.SetHook(func(op crashfs.Op) error {
+			if strings.HasPrefix(op.Path, dir+"/cordwood-metadata") {
+				return syscall.EIO
+			}
+			return nil
+		})
+	}
+	f := start(t, inMemory(Options{FS: disk, DataDir: "/a,/b"}))
+	f.createTopic("early", 1)
+	failCopyIn("/b")
+	f.createTopic("late", 1)
+	f.produce("late", 0, "known only to /a")
+
+	disk = disk.PowerCutLosingAll()
+	failCopyIn("/a")
+	if b, err := Start(t.Context(), inMemory(Options{FS: disk, DataDir: "/a,/b"})); err == nil {
+		must(t, b.Close())
+		t.Fatal("it starts without the topic")
+	} else if !strings.Contains(err.Error(), `"late-0" is not in the metadata that can be read`) {
+		t.Fatal(err)
+	}
+	f = start(t, inMemory(Options{FS: disk.Kill(), DataDir: "/a,/b"}))
+	if got := f.first("late", 0).Value; string(got) != "known only to /a" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestFailedMetadataIsReported(t *testing.T) {
 	disk := crashfs.New(1)
 	f := start(t, inMemory(Options{FS: disk}))
