@@ -134,8 +134,13 @@ func parseOutcomes(tests []string, output string) map[string]outcome {
 // abridge drops the lines that tell of no fault, and the middle of what is still too long to read.
 func abridge(output string) string {
 	const keptLines = 60
+	speakerPassed := false
 	lines := slices.DeleteFunc(strings.Split(output, "\n"), func(line string) bool {
-		return strings.HasPrefix(line, "=== RUN") || strings.HasPrefix(line, "=== PAUSE") || strings.Contains(line, "--- PASS")
+		if strings.HasPrefix(line, "=== ") { // It names the test whose indented lines follow.
+			speakerPassed = strings.Contains(output, "--- PASS: "+line[strings.LastIndex(line, " ")+1:]+" ")
+			return true
+		}
+		return strings.Contains(line, "--- PASS") || speakerPassed && strings.HasPrefix(line, " ") && !strings.Contains(line, "--- ")
 	})
 	if len(lines) > 2*keptLines {
 		lines = slices.Replace(lines, keptLines, len(lines)-keptLines, "...")
