@@ -42,7 +42,7 @@ type keySet struct {
 // newKeySet reads a file at once. An issuer that is down does not keep the broker down.
 func (m *Manager) newKeySet(listener string, mechanism config.Mechanism) (*keySet, error) {
 	// As in Kafka, the options of the JAAS line say how to reach the issuer.
-	stores := keystore.FromSettings(func(key string) string { return mechanism.Login[key] })
+	stores := keystore.FromSettings(func(key string) string { return mechanism.Login[key] }).Read()
 	roots, trustErr := stores.Trust()
 	identity, identityErr := stores.Identity()
 	if err := cmp.Or(trustErr, identityErr); err != nil {

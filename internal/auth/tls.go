@@ -21,7 +21,6 @@ import (
 // tlsServer holds a listener's TLS configuration, and replaces it when its files change. Connections
 // that are open stay open.
 type tlsServer struct {
-	stores   keystore.Stores
 	policy   *tls.Config
 	logger   *slog.Logger
 	failures prometheus.Counter
@@ -29,20 +28,20 @@ type tlsServer struct {
 	current  atomic.Pointer[tls.Config]
 
 	loading sync.Mutex
-	// loaded is of the files that current came from, and lastProblem is why newer ones failed.
-	loaded      keystore.Digest
+	// loaded is what current came from, and lastProblem is why newer ones failed.
+	loaded      keystore.Files
 	lastProblem string
 }
 
 func (m *Manager) newTLSServer(listener string, settings config.TLS) (_ *tlsServer, err error) {
 	s := &tlsServer{
-		stores: settings.Stores, logger: m.logger.With("listener", listener),
+		logger:   m.logger.With("listener", listener),
 		failures: m.metrics.loadFailures.WithLabelValues("tls", listener), expiry: m.metrics.certificateExpiry.WithLabelValues(listener),
 	}
 	if s.policy, err = tlsPolicy(settings); err != nil {
 		return nil, err
 	}
-	if err := s.load(); err != nil {
+	if err := s.load(settings.Stores.Read()); err != nil {
 		return nil, err
 	}
 	if expires := s.expires(); time.Now().After(expires) {
@@ -54,9 +53,8 @@ func (m *Manager) newTLSServer(listener string, settings config.TLS) (_ *tlsServ
 func (s *tlsServer) expires() time.Time { return s.leaf().NotAfter }
 
 // load needs s.loading, unless s is not shared yet.
-func (s *tlsServer) load() error {
-	digest := s.stores.Digest()
-	identity, err := s.stores.Identity()
+func (s *tlsServer) load(files keystore.Files) error {
+	identity, err := files.Identity()
 	if err != nil {
 		return err
 	}
@@ -66,12 +64,12 @@ func (s *tlsServer) load() error {
 	next := s.policy.Clone()
 	next.Certificates = []tls.Certificate{*identity}
 	if next.ClientAuth != tls.NoClientCert {
-		if next.ClientCAs, err = s.stores.Trust(); err != nil {
+		if next.ClientCAs, err = files.Trust(); err != nil {
 			return err
 		}
 	}
 	s.current.Store(next)
-	s.loaded, s.lastProblem = digest, ""
+	s.loaded, s.lastProblem = files, ""
 	s.expiry.Set(float64(identity.Leaf.NotAfter.Unix()))
 	return nil
 }
@@ -79,7 +77,7 @@ func (s *tlsServer) load() error {
 func (s *tlsServer) reload() error {
 	s.loading.Lock()
 	defer s.loading.Unlock()
-	err := s.load()
+	err := s.load(s.loaded.Reread())
 	if err == nil {
 		s.logger.Info("reloaded the key and trust stores", "expires", s.expires())
 		return nil
@@ -94,7 +92,7 @@ func (s *tlsServer) reload() error {
 func (s *tlsServer) watch(ctx context.Context, interval time.Duration) {
 	for task.Sleep(ctx, interval) == nil {
 		s.loading.Lock()
-		changed := s.lastProblem != "" || s.loaded != s.stores.Digest()
+		changed := s.lastProblem != "" || !s.loaded.Equal(s.loaded.Reread())
 		s.loading.Unlock()
 		if changed {
 			_ = s.reload() // It is logged.

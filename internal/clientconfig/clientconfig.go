@@ -44,12 +44,13 @@ func (c Config) Options() (options []kgo.Opt) {
 // NewTLS loads the stores. Without a trust store, the system's authorities are trusted. Without
 // checkHost the server's certificate may be for any name, but must still come from a trusted authority.
 func NewTLS(stores keystore.Stores, checkHost bool) (*tls.Config, error) {
-	identity, err := stores.Identity()
+	files := stores.Read()
+	identity, err := files.Identity()
 	if err != nil {
 		return nil, err
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if config.RootCAs, err = stores.Trust(); err != nil {
+	if config.RootCAs, err = files.Trust(); err != nil {
 		return nil, err
 	}
 	if identity != nil {

@@ -7,19 +7,14 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 
 	"software.sslmate.com/src/go-pkcs12"
 )
-
-const maxStoreBytes = 4 << 20
 
 // Stores holds the settings that say where keys and certificates are.
 type Stores struct {
@@ -42,21 +37,8 @@ func FromSettings(get func(key string) string) Stores {
 	}
 }
 
-// Digest stands for the contents of the key store's file and the trust store's.
-type Digest [2][sha256.Size]byte
-
-// Digest reads both files, since a renewed one may have the old one's size and time. One that cannot be
-// read counts as empty.
-func (s Stores) Digest() (digest Digest) {
-	for i, path := range []string{s.KeyStoreLocation, s.TrustStoreLocation} {
-		data, _ := readStore(path) // Identity and Trust say why.
-		digest[i] = sha256.Sum256(data)
-	}
-	return digest
-}
-
 // Identity returns the key with its chain and its Leaf, or nil if the settings give none.
-func (s Stores) Identity() (*tls.Certificate, error) {
+func (s Files) Identity() (*tls.Certificate, error) {
 	switch inline := s.Key != "" || s.CertificateChain != ""; {
 	case inline && s.KeyStoreLocation != "":
 		return nil, errors.New("ssl.keystore.location is set beside ssl.keystore.key or ssl.keystore.certificate.chain: remove one")
@@ -66,12 +48,12 @@ func (s Stores) Identity() (*tls.Certificate, error) {
 	case s.KeyStoreLocation == "":
 		return nil, nil
 	}
-	identity, err := identityOf(s.readKeyStore())
+	identity, err := identityOf(s.parseKeyStore())
 	return identity, about(fmt.Sprintf("ssl.keystore.location %q", s.KeyStoreLocation), err)
 }
 
 // Trust returns the certificates to trust, or nil if the settings give none.
-func (s Stores) Trust() (*x509.CertPool, error) {
+func (s Files) Trust() (*x509.CertPool, error) {
 	switch {
 	case s.TrustedCertificates != "" && s.TrustStoreLocation != "":
 		return nil, errors.New("ssl.truststore.location is set beside ssl.truststore.certificates: remove one")
@@ -81,7 +63,7 @@ func (s Stores) Trust() (*x509.CertPool, error) {
 	case s.TrustStoreLocation == "":
 		return nil, nil
 	}
-	pool, err := poolOf(s.readTrustStore())
+	pool, err := poolOf(s.parseTrustStore())
 	return pool, about(fmt.Sprintf("ssl.truststore.location %q", s.TrustStoreLocation), err)
 }
 
@@ -98,8 +80,8 @@ type contents struct {
 	certificates []*x509.Certificate
 }
 
-func (s Stores) readKeyStore() (contents, error) {
-	data, err := readStore(s.KeyStoreLocation)
+func (s Files) parseKeyStore() (contents, error) {
+	data, err := s.key.data, s.key.err
 	switch {
 	case err != nil:
 		return contents{}, err
@@ -110,8 +92,8 @@ func (s Stores) readKeyStore() (contents, error) {
 	return contents{key, append(rest, first)}, explainPKCS12(err, "ssl.keystore.password", "one key with its certificates")
 }
 
-func (s Stores) readTrustStore() (contents, error) {
-	data, err := readStore(s.TrustStoreLocation)
+func (s Files) parseTrustStore() (contents, error) {
+	data, err := s.trust.data, s.trust.err
 	switch {
 	case err != nil:
 		return contents{}, err
@@ -144,25 +126,6 @@ func explainPKCS12(err error, passwordKey, wanted string) error {
 		return fmt.Errorf("%s is missing or wrong", passwordKey)
 	}
 	return fmt.Errorf("it must be PEM, or PKCS#12 that holds %s (%.100s)", wanted, err.Error())
-}
-
-// readStore refuses the formats that only Java reads.
-func readStore(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, errors.Unwrap(err)
-	}
-	data, err := io.ReadAll(io.LimitReader(file, maxStoreBytes+1))
-	switch err = errors.Join(err, file.Close()); {
-	case err != nil:
-		return nil, err
-	case len(data) > maxStoreBytes:
-		return nil, fmt.Errorf("it is larger than %d bytes", maxStoreBytes)
-	case bytes.HasPrefix(data, []byte("\xfe\xed\xfe\xed")), bytes.HasPrefix(data, []byte("\xce\xce\xce\xce")):
-		return nil, fmt.Errorf("it is a JKS file, which only Java reads; convert it, and name the new file instead: "+
-			"keytool -importkeystore -srckeystore %q -destkeystore %q -deststoretype PKCS12", path, path+".p12")
-	}
-	return data, nil
 }
 
 // chain returns the key's certificate and then its issuers. A store keeps them in any order, and may

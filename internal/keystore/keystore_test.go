@@ -2,6 +2,8 @@ package keystore
 
 import (
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,7 +51,7 @@ func TestKeyStoresAsToolsMakeThem(t *testing.T) {
 		"escaped line ends":  inline(`\n`),
 		"Windows' line ends": inline("\r\n"),
 	} {
-		identity, err := stores.Identity()
+		identity, err := stores.Read().Identity()
 		if err != nil || identity.Leaf.Subject.CommonName != "broker" || len(identity.Certificate) != 2 {
 			t.Errorf("%s: got %v, %v", name, identity, err)
 		}
@@ -74,9 +76,26 @@ func TestTrustStoresAsToolsMakeThem(t *testing.T) {
 	} {
 		test.stores.TrustStorePassword = password
 		want, _ := poolOf(contents{certificates: test.want}, nil)
-		if got, err := test.stores.Trust(); err != nil || !got.Equal(want) {
+		if got, err := test.stores.Read().Trust(); err != nil || !got.Equal(want) {
 			t.Errorf("%s: got other certificates, or %v", name, err)
 		}
+	}
+}
+
+func TestAStoreFromAPipeIsReadOnce(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = writer.WriteString(text(t, "key.pem", "broker.pem"))
+	files := Files{}
+	if err = errors.Join(err, writer.Close()); err == nil {
+		files = Stores{KeyStoreLocation: fmt.Sprint("/dev/fd/", reader.Fd())}.Read()
+	}
+	again := files.Reread()
+	identity, loadErr := again.Identity()
+	if err := errors.Join(err, loadErr, reader.Close()); err != nil || identity == nil || !again.Equal(files) {
+		t.Fatalf("got %v, %v", identity, err)
 	}
 }
 
@@ -105,9 +124,9 @@ func TestBadStoresSayWhatToDo(t *testing.T) {
 		{Stores{TrustStoreLocation: "testdata/openssl-trust.p12", TrustStorePassword: password}, "marked as trusted"},
 		{Stores{TrustedCertificates: key}, "no certificate"},
 	} {
-		_, err := test.stores.Identity()
+		_, err := test.stores.Read().Identity()
 		if err == nil {
-			_, err = test.stores.Trust()
+			_, err = test.stores.Read().Trust()
 		}
 		if err == nil || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), key[30:60]) {
 			t.Errorf("got %v, want %q", err, test.want)
@@ -120,7 +139,7 @@ func FuzzPEM(f *testing.F) {
 	f.Add(text(f, "key-sec1.pem", "broker.pem"))
 	f.Fuzz(func(t *testing.T, key string) {
 		fuzzing.Bound(t, fuzzing.SmallBytes, []byte(key))
-		if identity, err := (Stores{Key: key}).Identity(); err == nil && key != "" && (identity.Leaf == nil || identity.PrivateKey == nil) {
+		if identity, err := (Stores{Key: key}).Read().Identity(); err == nil && key != "" && (identity.Leaf == nil || identity.PrivateKey == nil) {
 			t.Error("an identity lacks its key or its certificate")
 		}
 	})

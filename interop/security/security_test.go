@@ -74,7 +74,7 @@ func startSite(t *testing.T) *site {
 	rig.Check(t, err)
 	for owner, name := range map[string]string{"broker": "CN=broker", "client": clientName} {
 		s.keytool(owner+".p12", "-genkeypair", "-keyalg", "EC", "-alias", owner, "-dname", name, "-ext", "SAN=ip:127.0.0.1")
-		identity, err := keystore.Stores{KeyStoreLocation: filepath.Join(s.dir, owner+".p12"), KeyStorePassword: "changeit"}.Identity()
+		identity, err := keystore.Stores{KeyStoreLocation: filepath.Join(s.dir, owner+".p12"), KeyStorePassword: "changeit"}.Read().Identity()
 		rig.Check(t, err)
 		s.write(owner+".pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Leaf.Raw})))
 	}
