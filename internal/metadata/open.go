@@ -49,6 +49,7 @@ func Open(options Options) (*Store, error) {
 		case f.err == nil || isCorrupt(f.err):
 			outdated = append(outdated, f)
 		default:
+			s.unread = cmp.Or(s.unread, fmt.Errorf("the copy in %s cannot be read: %w", f.dir.path, f.err))
 			s.leaveBehind(f.dir.path, f.err)
 		}
 	}

@@ -43,6 +43,7 @@ type Store struct {
 	image   atomic.Pointer[Image]
 	failure atomic.Pointer[error]
 	behind  atomic.Pointer[[]error]
+	unread  error
 
 	// mu serialises commits and guards copies, which all hold every commit.
 	mu     sync.Mutex
@@ -67,6 +68,9 @@ func (s *Store) Behind() []error {
 	}
 	return nil
 }
+
+// Unread returns why Open could not read some copy, or nil. That copy may have commits that Image lacks.
+func (s *Store) Unread() error { return s.unread }
 
 // Commit applies the edits, all or none, and returns the resulting image once they are durable in every
 // copy that is not behind. An edit that is refused gives the error of Image.Apply. After any other error

@@ -166,9 +166,9 @@ func (m *Manager) catalog(image *metadata.Image, configs map[metadata.TopicID]lo
 			return logmanager.Discard, log.Config{}, nil // It has been reassigned.
 		case found && topic.Name == p.Topic:
 			return logmanager.Keep, configFor(configs[id], state), nil
-		case !found && m.node == nil && p.Topic != "" && id != [16]byte{} && len(m.store.Behind()) > 0:
+		case !found && m.node == nil && p.Topic != "" && id != [16]byte{} && m.store.Unread() != nil:
 			return logmanager.Stray, log.Config{}, fmt.Errorf("partition %q is not in the metadata that can be read, which may be out of date, since %w; "+
-				"mend that disk, or take it out of log.dirs to go on without its copy", p.String(), m.store.Behind()[0])
+				"mend that disk, or take it out of log.dirs to go on without its copy", p.String(), m.store.Unread())
 		}
 		return logmanager.Stray, log.Config{}, nil
 	}
