@@ -90,8 +90,14 @@ func TestAPartitionThatAFailedDirectoryHadBegunToCreateIsNoDuplicate(t *testing.
 				}
 				return nil
 			})
-			if f.Create(f.spec(p0, ordersID)) == nil && changes < failing {
+			err := f.Create(f.spec(p0, ordersID))
+			if err == nil && changes < failing {
 				break
+			}
+			if wantError(t, f.Offline()["/a"], "input/output error"); strings.Contains(f.Offline()["/a"].Error(), "cordwood-reserve") {
+				f.must(err) // The disk failed before it was chosen.
+			} else {
+				wantError(t, err, "offline")
 			}
 			f.must(f.Create(f.spec(p0, ordersID)))
 			f.produce(p0, 1)
@@ -99,6 +105,16 @@ func TestAPartitionThatAFailedDirectoryHadBegunToCreateIsNoDuplicate(t *testing.
 			f.want(p0, 0, 1)
 		}
 	}
+}
+
+func TestADuplicateWhoseFirstBatchesAreZeroedStillStopsTheStart(t *testing.T) {
+	f := fixtureOn(t, crashfs.New(1), "/a", "/b")
+	f.produce(p0, 1)
+	f.must(f.Close())
+	f.must(f.disk.Mkdir("/b/orders-0"))
+	f.write("/b/orders-0/partition.metadata", f.read("/a/orders-0/partition.metadata"))
+	f.write("/b/orders-0/00000000000000000000.log", string(make([]byte, 200<<10))+f.read(firstLog))
+	wantError(t, f.tryStart(f.disk), "orders-0 is in both /a and /b")
 }
 
 // fillDisk returns the number of records that p0 took.

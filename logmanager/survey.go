@@ -1,6 +1,7 @@
 package logmanager
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/cordwood/cordwood/checkpoint"
-	"github.com/cordwood/cordwood/internal/batch"
 	"github.com/cordwood/cordwood/internal/journal"
 	"github.com/cordwood/cordwood/internal/layout"
 	"github.com/cordwood/cordwood/internal/vfs"
@@ -169,7 +169,7 @@ func (f *found) isUnfinished() bool {
 			return marker.SyncedOffset != 0
 		}
 		if identified && entry.Name == segment.FileName(0, segment.LogExtension) {
-			return !f.beginsWithZeros(entry.Name)
+			return !f.isAllZeros(entry.Name)
 		}
 		base, _, isSegment := segment.ParseFileName(entry.Name)
 		info, err := f.dir.volume.Stat(filepath.Join(f.path(), entry.Name))
@@ -177,16 +177,21 @@ func (f *found) isUnfinished() bool {
 	})
 }
 
-// beginsWithZeros reports whether a file has nothing else where a batch's header would be.
-func (f *found) beginsWithZeros(name string) bool {
+// isAllZeros reads the whole file, since damage may have zeroed the first of its batches.
+func (f *found) isAllZeros(name string) bool {
 	file, err := f.dir.volume.Open(filepath.Join(f.path(), name), vfs.ReadOnly)
 	if err != nil {
 		return false
 	}
 	defer file.Close() //nolint:errcheck // It is only read.
-	var header [batch.HeaderBytes]byte
-	_, err = file.ReadAt(header[:], 0)
-	return (err == nil || errors.Is(err, io.EOF)) && header == [batch.HeaderBytes]byte{}
+	chunk := make([]byte, 64<<10)
+	for position := int64(0); err == nil; position += int64(len(chunk)) {
+		var n int
+		if n, err = file.ReadAt(chunk, position); bytes.Count(chunk[:n], []byte{0}) != n {
+			return false
+		}
+	}
+	return errors.Is(err, io.EOF)
 }
 
 // consult asks the catalog about everything in the survey.
