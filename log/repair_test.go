@@ -2,11 +2,16 @@ package log_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/cordwood/cordwood/internal/testkit"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 	"github.com/cordwood/cordwood/log"
 )
@@ -183,6 +188,78 @@ func TestATruncationInTheMiddleOfAScrubIsNoDamage(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestABackupDoesNotReadWhatIsBeingTruncated(t *testing.T) {
+	for name, read := range map[string]func(*log.Log, log.Still, log.Extent) error{
+		"its extents": func(_ *log.Log, still log.Still, _ log.Extent) error {
+			_, err := still.Extents()
+			return err
+		},
+		"its bytes": func(l *log.Log, _ log.Still, e log.Extent) error {
+			slice, err := l.ReadExtent(e.Base, e.Stamp, 0, e.Bytes)
+			slice.Release()
+			return err
+		},
+		"a position": func(l *log.Log, _ log.Still, e log.Extent) error {
+			_, err := l.LocateInExtent(e.Base, e.Stamp, 7)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, func(c *log.Config) { c.IndexIntervalBytes = 1 })
+			f.fill(8)
+			still, err := f.Still()
+			f.must(err)
+			extents, err := still.Extents()
+			f.must(err)
+			result := make(chan error, 1)
+			f.disk.SetHook(func(op crashfs.Op) error {
+				if op.Kind == crashfs.Truncate && strings.HasSuffix(op.Path, ".log") {
+					f.disk.SetHook(nil)
+					go func() { result <- read(f.Log, still, extents[0]) }()
+					testkit.Eventually(t, "the reader waits or ends", func() bool { return len(result) > 0 || waitsForReadLock() })
+					if len(result) > 0 {
+						t.Error("the reader did not wait for the truncation")
+					}
+				}
+				return nil
+			})
+			f.must(f.TruncateTo(2))
+			if err := <-result; f.Damaged() || err != nil && !errors.Is(err, kerr.OffsetNotAvailable) {
+				t.Errorf("got %v, and damage %v", err, f.Damaged())
+			}
+		})
+	}
+}
+
+// waitsForReadLock reports whether any goroutine does.
+func waitsForReadLock() bool {
+	stacks := make([]byte, 1<<20)
+	return bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("[sync.RWMutex.RLock"))
+}
+
+func TestDamageFoundDuringARepairAsksForAnother(t *testing.T) {
+	asked := 0
+	f := newHarmed(t, crashfs.New(1), true, harms["the first batch"].do)
+	f.options.OnSuspect = func() { asked++ }
+	f.open(f.disk)
+	_ = f.verify() // It marks the first segment.
+	f.disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Create && strings.Contains(op.Path, "cordwood-damaged") {
+			f.disk.SetHook(nil)
+			harms["the middle of the active segment"].do(f)
+			_, _ = f.Verify(10, func(int64) error { return nil })
+			f.must(f.Roll())
+			asked = 0
+		}
+		return nil
+	})
+	f.must(f.Repair(t.Context()))
+	wantEqual(t, "the requests for a repair after the first", asked, 1)
+	f.must(f.Repair(t.Context()))
+	f.must(f.verify())
+	f.wantOffsets(span(1, 11, 12, 15))
 }
 
 func TestRecordsNeverYieldsADamagedRecord(t *testing.T) {
