@@ -9,7 +9,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"time"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -101,7 +101,7 @@ func (o *consumeOptions) run(cmd *cobra.Command, name string) error {
 	bounded := o.until.text != "" || o.count > 0
 	o.count, o.format.terminal = cmp.Or(o.count, never), isTerminal(cmd.OutOrStdout())
 	c := &consumer{
-		consumeOptions: o, cmd: cmd, output: bufio.NewWriter(cmd.OutOrStdout()), lookedAt: time.Now(),
+		consumeOptions: o, cmd: cmd, output: bufio.NewWriter(cmd.OutOrStdout()),
 		planned: map[int32]span{}, remaining: map[int32]span{}, uncommitted: map[int32]int64{},
 	}
 	if err := o.client.exchange(cmd, func(ctx context.Context, client *kgo.Client) error { return c.plan(ctx, client, name) }); err != nil {
@@ -123,8 +123,13 @@ func (o *consumeOptions) run(cmd *cobra.Command, name string) error {
 		return err
 	}
 	defer c.fetcher.CloseAllowingRebalance()
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	ctx, stop := interruptible(cmd.Context())
 	defer stop()
+	if o.until.text == "" && o.group == "" && o.partition == allPartitions {
+		watcher.Go(func() { c.watchGrowth(ctx) })
+	}
 	for !c.finished() && err == nil && ctx.Err() == nil {
 		err = c.poll(ctx)
 	}

@@ -18,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/cordwood/cordwood/internal/task"
 )
 
 const (
@@ -38,10 +40,8 @@ type consumer struct {
 	// stored holds each partition's offsets at the beginning, and planned those that the flags ask for.
 	stored  []span
 	planned map[int32]span
-	// lookedAt is when the topic's partitions were last counted.
-	lookedAt time.Time
 
-	// mu guards the rest against a group's callbacks.
+	// mu guards the rest against a group's callbacks and watchGrowth.
 	mu sync.Mutex
 	// remaining holds the offsets still to be read, for the partitions that have any.
 	remaining map[int32]span
@@ -84,21 +84,23 @@ func (c *consumer) poll(ctx context.Context) error {
 	if err == nil && c.until.text != "" && fetches.NumRecords() == 0 {
 		err = c.skipGaps(ctx)
 	}
-	if c.until.text == "" && c.group == "" && c.partition == allPartitions && time.Since(c.lookedAt) >= growthPeriod {
-		c.addNewPartitions(ctx)
-	}
 	if ctx.Err() != nil {
 		err = nil
 	}
 	return cmp.Or(c.commit(ctx), err)
 }
 
-// addNewPartitions reads those that the topic has gained, from their start. It leaves failures for the fetches to report.
-func (c *consumer) addNewPartitions(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, growthPeriod)
-	defer cancel()
-	topic, _ := lookUpTopic(ctx, kadm.NewClient(c.fetcher), c.topic.Topic, allPartitions)
-	c.lookedAt = time.Now()
+// watchGrowth reads the partitions that the topic gains, from their start. It leaves failures for the fetches to report.
+func (c *consumer) watchGrowth(ctx context.Context) {
+	for task.Sleep(ctx, growthPeriod) == nil {
+		topic, _ := lookUpTopic(ctx, kadm.NewClient(c.fetcher), c.topic.Topic, allPartitions)
+		c.addPartitions(topic)
+	}
+}
+
+func (c *consumer) addPartitions(topic kadm.TopicDetail) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for partition := range topic.Partitions {
 		if _, known := c.remaining[partition]; !known && topic.ID == c.topic.ID {
 			c.remaining[partition] = c.wanted(partition)
