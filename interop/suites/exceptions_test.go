@@ -132,12 +132,12 @@ func parseOutcomes(tests []string, output string) map[string]outcome {
 }
 
 // abridge drops the lines that tell of no fault, and the middle of what is still too long to read.
-func abridge(output string) string {
+func abridge(output string, outcomes map[string]outcome) string {
 	const keptLines = 60
 	speakerPassed := false
 	lines := slices.DeleteFunc(strings.Split(output, "\n"), func(line string) bool {
 		if strings.HasPrefix(line, "=== ") { // It names the test whose indented lines follow.
-			speakerPassed = strings.Contains(output, "--- PASS: "+line[strings.LastIndex(line, " ")+1:]+" ")
+			speakerPassed = outcomes[line[strings.LastIndex(line, " ")+1:]] == pass
 			return true
 		}
 		return strings.Contains(line, "--- PASS") || speakerPassed && strings.HasPrefix(line, " ") && !strings.Contains(line, "--- ")

@@ -172,7 +172,7 @@ func (s suite) check(t *testing.T, job job, listed exceptions) map[string]outcom
 		faults = append(faults, fmt.Sprintf("the process of %s failed outside its tests: %v", job.tests[0], err))
 	}
 	if len(faults) > 0 {
-		t.Errorf("%s\n%s", strings.Join(faults, "\n"), abridge(output))
+		t.Errorf("%s\n%s", strings.Join(faults, "\n"), abridge(output, outcomes))
 	}
 	return outcomes
 }
