@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -245,5 +246,33 @@ func TestCrashAtEveryStep(t *testing.T) {
 				t.Error("the crashes should have fallen on both sides of the commit")
 			}
 		})
+	}
+}
+
+func TestWhatKafkaLeftUnsyncedIsDurableBeforeTheAdoptionIs(t *testing.T) {
+	s := newSite(t, newKafka, "killed")
+	log, segment := s.files(s.log), s.find(s.log+"/*.log")
+	partition := path.Dir(s.find("/two/orders-*/partition.metadata"))
+	adopted := 0
+	for after := range crashfs.EveryCrash(1, func(disk *crashfs.FS) func() {
+		victim := unpack(t, disk, newKafka, "killed")
+		s.check(disk.Remove(segment), disk.SyncDir(s.log))
+		file, err := disk.Open(segment, vfs.Create)
+		s.check(err)
+		_, err = file.WriteAt([]byte(log[segment]), 0)
+		s.check(err, file.Close(), disk.Rename(partition, "/two/unborn"), disk.SyncDir("/two"), disk.Rename("/two/unborn", partition))
+		return func() { _, _ = victim.run(adopt.Options{Without: lacking}) }
+	}) {
+		s.disk = after.FS.PowerCutLosingAll()
+		if image, _ := metadata.Verify(s.disk, "/one"); image == nil || image.Sequence() == 0 {
+			continue
+		}
+		adopted++
+		if _, err := s.disk.Stat(partition); err != nil || !maps.Equal(log, s.files(s.log)) {
+			t.Fatalf("%s: it is adopted, but Kafka's metadata log is not whole, or %v", after.Name, err)
+		}
+	}
+	if adopted == 0 {
+		t.Error("no crash came after the commit")
 	}
 }
