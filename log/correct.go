@@ -155,7 +155,7 @@ func (c *correction) correctEnd() error {
 // store goes from the end backwards, so that after a crash the next attempt does not stop too soon.
 func (c *correction) store() error {
 	l := c.log
-	if err := errors.Join(l.dir.Sync(), l.checkpoint()); err != nil {
+	if err := l.checkpoint(); err != nil { // It syncs the names of the rebuilt indexes too.
 		return err
 	}
 	for _, patch := range slices.Backward(c.wrong) {

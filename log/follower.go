@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/cordwood/cordwood/internal/batch"
-	"github.com/cordwood/cordwood/internal/layout"
 )
 
 // Follow makes the log take batches from AppendReplicated only, until BeginEpoch. Those who wait in Commit
@@ -122,10 +121,7 @@ func (l *Log) ResetTo(offset int64) error {
 	if err := l.usable(); err != nil {
 		return err
 	}
-	// From here on, recovery would finish it.
-	if err := errors.Join(l.setMarker(&l.stored.startMarker, layout.StartMarker(offset)), l.dir.Sync()); err != nil {
-		return err
-	}
+	// Recovery finishes this if it finds the start marker, and otherwise drops the new segment as torn.
 	err := l.roll(offset)
 	if err == nil {
 		l.stateMu.Lock()

@@ -51,6 +51,20 @@ func TestEveryCrashOfARestartLeavesOldRecordsOrTheNewStart(t *testing.T) {
 	}
 }
 
+func TestEveryCrashOfARestartLeavesAnEmptyLogWithoutAGap(t *testing.T) {
+	var f *fixture
+	for after := range crashfs.EveryCrash(seeds(20), func(disk *crashfs.FS) func() {
+		f = fixtureOn(t, disk, nil)
+		f.stop()
+		f.open(disk)
+		return func() { _ = f.ResetTo(100) }
+	}) {
+		if f.open(after.FS); f.Offsets().Start != f.Offsets().End {
+			t.Fatalf("a %s left %+v", after.Name, f.Offsets())
+		}
+	}
+}
+
 func TestEveryCrashOfFollowStartKeepsWhatTheLeaderKeeps(t *testing.T) {
 	for _, hiddenBefore := range []int64{0, 3, 5} {
 		var f *fixture

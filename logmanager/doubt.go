@@ -1,7 +1,6 @@
 package logmanager
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/cordwood/cordwood/internal/layout"
@@ -35,7 +34,7 @@ func (m *Manager) ForgetDoubts() {
 	}
 }
 
-// recordDoubts comes before recovery, which does away with the evidence.
+// recordDoubts needs a sync of the directory to follow before recovery, which does away with the evidence.
 func (s *survey) recordDoubts(recovering bool) error {
 	d, name := s.dir, layout.DoubtfulFile
 	switch {
@@ -51,5 +50,5 @@ func (s *survey) recordDoubts(recovering bool) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Close(), d.volume.SyncDir(d.path))
+	return file.Close()
 }
