@@ -182,6 +182,40 @@ func TestOnlyWhatNoReplicaHasIsLost(t *testing.T) {
 	}
 }
 
+func TestALossWithinAHoleIsNamedAfterEveryCrashOfARestore(t *testing.T) {
+	zeros := func(first, count int64) func(*fixture) {
+		return overwrite(5, (first-5)*batchBytes, make([]byte, count*batchBytes)...)
+	}
+	other := newReplica(t, crashfs.New(1), threeSegments, zeros(6, 2))
+	var f *fixture
+	for after := range crashfs.EveryCrash(seeds(6), func(disk *crashfs.FS) func() {
+		f = newReplica(t, disk, threeSegments, zeros(5, 4))
+		return func() { _ = f.Restore(t.Context(), among(other)) }
+	}) {
+		f.open(after.FS)
+		f.must(f.Restore(t.Context(), among(other)))
+		f.wantRanges("[]", "[6 8]")
+	}
+}
+
+func TestAnEpochThatARestoreFindsOutlastsAPowerCut(t *testing.T) {
+	twoEpochs := func(f *fixture) {
+		f.fill(2)
+		f.must(f.BeginEpoch(2))
+		f.fill(2)
+	}
+	whole := newReplica(t, crashfs.New(1), twoEpochs, unharmed)
+	f := newReplica(t, crashfs.New(1), twoEpochs, func(f *fixture) {
+		overwrite(0, 2*batchBytes, make([]byte, batchBytes)...)(f)
+		f.removeFiles(testDir + "/leader-epoch-checkpoint")
+	})
+	f.must(f.Sync())
+	wantEqual(t, "the epoch that recovery took the damage for", f.EpochAt(2), 1)
+	f.must(f.Restore(t.Context(), among(whole)))
+	f.cutPower()
+	f.wantSameAs(whole)
+}
+
 func TestAnotherHistoryIsNotTaken(t *testing.T) {
 	diverging := func(epoch int32) func(*fixture) {
 		return func(f *fixture) {
@@ -219,7 +253,7 @@ func TestProducersAndEpochsAreRightAfterEveryCrashOfARestore(t *testing.T) {
 		f.endTransaction(3, false)
 		f.fill(1)
 	}
-	whole := newReplica(t, crashfs.New(1), transactions, unharmed)
+	whole, earlier := newReplica(t, crashfs.New(1), transactions, unharmed), newReplica(t, crashfs.New(1), transactions, unharmed)
 	end := whole.Offsets().End
 	whole.SetReplicated(math.MaxInt64)
 	whole.must(whole.BeginEpoch(2))
@@ -232,7 +266,7 @@ func TestProducersAndEpochsAreRightAfterEveryCrashOfARestore(t *testing.T) {
 		f.removeFiles(testDir + "/leader-epoch-checkpoint")
 	}
 	var f *fixture
-	for after := range crashfs.EveryCrash(seeds(1), func(disk *crashfs.FS) func() {
+	for after := range crashfs.EveryCrash(seeds(4), func(disk *crashfs.FS) func() {
 		f = newReplica(t, disk, transactions, harm)
 		f.must(f.AppendReplicated(rest))
 		f.must(f.CommitLocally(t.Context()))
@@ -246,6 +280,8 @@ func TestProducersAndEpochsAreRightAfterEveryCrashOfARestore(t *testing.T) {
 		f.wantSameAs(whole)
 		f.cutPower()
 		f.wantSameAs(whole)
+		f.must(f.TruncateTo(end)) // This goes by the producers' snapshot there.
+		wantEqual(t, "the producers of an earlier offset", fmt.Sprint(f.Producers()), fmt.Sprint(earlier.Producers()))
 	}
 }
 

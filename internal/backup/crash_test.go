@@ -15,13 +15,13 @@ import (
 )
 
 // everyCrash is crashfs.EveryCrash for an action with several goroutines. It yields a kill, a total power
-// cut and a seeded one, before each operation in turn.
-func everyCrash(prepare func(*crashfs.FS) (action func())) iter.Seq[crashfs.Aftermath] {
+// cut and some seeded ones, before each operation in turn.
+func everyCrash(seeds int, prepare func(*crashfs.FS) (action func())) iter.Seq[crashfs.Aftermath] {
 	return func(yield func(crashfs.Aftermath) bool) {
 		for step, finished := 0, false; !finished; step++ {
-			for how := range 3 {
-				disk := crashfs.New(uint64(step))
-				crash := []func() *crashfs.FS{disk.Kill, disk.PowerCutLosingAll, disk.PowerCut}[how]
+			for how := range 2 + seeds {
+				disk := crashfs.New(uint64(step*seeds + how))
+				crash := []func() *crashfs.FS{disk.Kill, disk.PowerCutLosingAll, disk.PowerCut}[min(how, 2)]
 				action := prepare(disk)
 				var mu sync.Mutex
 				var after crashfs.Aftermath
@@ -54,7 +54,7 @@ func TestACrashAtAnyStepOfABackupLeavesWholeGenerations(t *testing.T) {
 	write := func() {
 		source.produce(&kgo.Record{Topic: "events"}, &kgo.Record{Topic: "events", Partition: 1})
 	}
-	for after := range everyCrash(func(disk *crashfs.FS) func() {
+	for after := range everyCrash(1, func(disk *crashfs.FS) func() {
 		store := NewDirStore(disk, "/store")
 		// The first generation has a chunk of its own to be freed.
 		source.create("brief", 1)
@@ -91,7 +91,7 @@ func TestACrashAtAnyStepOfARestoreLeavesAllOrNothingToServe(t *testing.T) {
 	check(t, source.conn.DeleteRecords("events", 0, 1))
 	source.backUp(store)
 	want := source.records("events", 0)
-	for after := range everyCrash(func(disk *crashfs.FS) func() {
+	for after := range everyCrash(6, func(disk *crashfs.FS) func() {
 		return func() {
 			_, _ = Restore(t.Context(), RestoreOptions{Store: store, Dir: "/data", FS: disk, Reporter: quiet()})
 		} // It fails with the crash.
@@ -113,5 +113,27 @@ func TestACrashAtAnyStepOfARestoreLeavesAllOrNothingToServe(t *testing.T) {
 		restored := start(t, after.FS, "/data")
 		same(t, restored.records("events", 0), want)
 		check(t, restored.Close())
+	}
+}
+
+func TestARestoreIsDurableBeforeItsMarkerGoes(t *testing.T) {
+	t.Parallel()
+	source, store := start(t, nil, t.TempDir()), NewDirStore(crashfs.New(0), "/store")
+	source.create("events", 1)
+	source.backUp(store)
+	disk := crashfs.New(0)
+	var after *crashfs.FS
+	disk.SetHook(func(op crashfs.Op) error {
+		if op.Kind == crashfs.Remove && op.Path == "/data/"+layout.RestoringFile {
+			after = disk.PowerCutLosingAll()
+		}
+		return nil
+	})
+	if _, err := Restore(t.Context(), RestoreOptions{Store: store, Dir: "/data", FS: disk, Reporter: quiet()}); after == nil {
+		t.Fatalf("the restore never removed its marker, and gave %v", err)
+	}
+	for _, name := range stopFiles {
+		_, err := after.Stat("/data/" + name)
+		check(t, err)
 	}
 }

@@ -146,9 +146,9 @@ func TestRepairedCopyStillAgreesWithTheOthers(t *testing.T) {
 	must(t, overwrite(4, snapshotSuffix, 0)(disk))
 	must(t, Repair(disk, testDir))
 	disk = disk.PowerCutLosingAll()
-	image, _ := Verify(disk, testDir)
-	if image.TopicCount() != 11 {
-		t.Errorf("the repair left %s", describe(t, image))
+	image, problems := Verify(disk, testDir)
+	if image.TopicCount() != 11 || len(problems) > 0 {
+		t.Errorf("the repair left %s, with %v", describe(t, image), problems)
 	}
 	wantImage(t, optionsFor(disk, twoDirs...), describe(t, image))
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cordwood/cordwood/internal/metadata"
+	"github.com/cordwood/cordwood/internal/replica"
 	"github.com/cordwood/cordwood/internal/vfs/crashfs"
 )
 
@@ -86,6 +87,34 @@ func TestCrashAtEveryStepOfATopicChangeLeavesItDoneOrNotDone(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestAPageCacheTopicComesBackWholeWhereverItsDeletionLosesPower(t *testing.T) {
+	createAndRemove := func(n *node) error {
+		topic := replica.NewTopic{Name: "cached", Partitions: 1, ReplicationFactor: 1, Settings: map[string]string{"durability": "page-cache"}}
+		if err := n.CreateTopics([]replica.NewTopic{topic}, false)[0].Err; err != nil {
+			return err
+		}
+		if err := n.write("cached", 0); err != nil {
+			return err
+		}
+		return n.remove("cached")
+	}
+	undeleted := 0
+	for step, finished := int64(0), false; !finished; step++ {
+		var n *node
+		n, finished, _ = crashDuring(t, step, createAndRemove, (*crashfs.FS).PowerCutLosingAll)
+		for _, tombstone := range n.Undeletable() {
+			undeleted++
+			if _, err := n.Undelete(tombstone.ID); err != nil || !slices.Equal(n.records("cached"), []int64{1}) {
+				t.Fatalf("step %d: undeleting gives %v and %v", step, n.records("cached"), err)
+			}
+		}
+		must(t, n.stop())
+	}
+	if undeleted < 2 {
+		t.Errorf("only %d crashes left the topic deleted", undeleted)
 	}
 }
 
