@@ -27,7 +27,7 @@ import (
 var (
 	syncNames = []string{"Sync", "SyncDir", "SyncBatches", "Fdatasync"}
 	// notTheProduct holds the test harnesses.
-	notTheProduct = []string{"interop", "internal/e2e", "internal/simulation", "internal/vfs/crashfs"}
+	notTheProduct = []string{"brokertest", "interop", "internal/e2e", "internal/simulation", "internal/vfs/crashfs"}
 	// suites are tried in this order, after the package of the call itself.
 	suites     = []string{"./logmanager", "./log", "./internal/simulation"}
 	failedTest = regexp.MustCompile(`(?:--- FAIL:|running tests:)\s+(\w+)`) // The second is one that hangs.
@@ -108,8 +108,11 @@ func variantsOf(path string) (variants []variant, _ error) {
 		return nil, err
 	}
 	ast.Inspect(file, func(node ast.Node) bool {
+		if call, ok := node.(*ast.CallExpr); ok && len(call.Args) > 1 && isSync(call.Fun) {
+			return false // A group's Sync is a step of a rebalance.
+		}
 		selector, ok := node.(*ast.SelectorExpr)
-		if !ok || !slices.Contains(syncNames, selector.Sel.Name) {
+		if !ok || !isSync(selector) {
 			return true
 		}
 		parameters := map[string]string{"SyncDir": "string", "Fdatasync": "int"}[selector.Sel.Name]
@@ -120,6 +123,11 @@ func variantsOf(path string) (variants []variant, _ error) {
 		return true
 	})
 	return variants, nil
+}
+
+func isSync(function ast.Expr) bool {
+	selector, ok := function.(*ast.SelectorExpr)
+	return ok && slices.Contains(syncNames, selector.Sel.Name)
 }
 
 // try returns the name of a test that fails without the sync and passes with it, or "".
