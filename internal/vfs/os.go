@@ -22,17 +22,18 @@ type OS struct{}
 
 // Open implements FS.
 func (OS) Open(path string, mode Mode) (File, error) {
-	flags, permissions := unix.O_RDWR, uint32(filePermissions)
+	var file *osFile
+	var err error
 	switch mode {
 	case ReadOnly:
-		flags = unix.O_RDONLY
-	case Create:
-		flags |= unix.O_CREAT | unix.O_TRUNC
-	case CreatePrivate:
-		flags, permissions = flags|unix.O_CREAT|unix.O_TRUNC, privatePermissions
+		file, err = open(path, unix.O_RDONLY, 0)
 	case ReadWrite:
+		file, err = open(path, unix.O_RDWR, 0)
+	case Create:
+		file, err = create(path, unix.O_RDWR|unix.O_TRUNC, filePermissions)
+	case CreatePrivate:
+		file, err = create(path, unix.O_RDWR|unix.O_TRUNC, privatePermissions)
 	}
-	file, err := open(path, flags, permissions)
 	if err != nil {
 		return nil, err
 	}
@@ -51,9 +52,6 @@ func open(path string, flags int, permissions uint32) (*osFile, error) {
 	}
 	return &osFile{os.NewFile(uintptr(fd), path)}, nil
 }
-
-// Mkdir implements FS.
-func (OS) Mkdir(path string) error { return os.Mkdir(path, dirPermissions) }
 
 // Remove implements FS.
 func (OS) Remove(path string) error { return os.Remove(path) }
@@ -111,7 +109,7 @@ func (OS) Lock(path string) (io.Closer, error) {
 // lockWith opens path and takes a whole-file record lock with the given fcntl command. It returns
 // EAGAIN if the lock is held.
 func lockWith(path string, command int) (*osFile, error) {
-	file, err := open(path, unix.O_RDWR|unix.O_CREAT, filePermissions)
+	file, err := create(path, unix.O_RDWR, filePermissions)
 	if err != nil {
 		return nil, err
 	}

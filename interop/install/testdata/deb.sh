@@ -51,6 +51,11 @@ grep -x num.partitions=3 /etc/cordwood/server.properties
 broker ready
 stop
 
+# A repair by root leaves nothing that the service cannot use.
+rm /var/lib/cordwood/greetings-0/*.index
+broker repair --yes /var/lib/cordwood
+[ -z "$(find /var/lib/cordwood ! -user cordwood)" ]
+
 dpkg --no-triggers --remove cordwood | grep '/var/lib/cordwood .* is kept'
 [ ! -e /usr/bin/broker ]
 [ -e /etc/cordwood/server.properties ]
