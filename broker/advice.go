@@ -42,7 +42,7 @@ func explainStorage(err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w; let user %d read and write there, or %s", err, os.Getuid(), elsewhere)
 	case errors.Is(err, syscall.EROFS):
-		return fmt.Errorf("%w; mount it for writing, or %s", err, elsewhere)
+		return fmt.Errorf("%w; mount it for writing, add it to the ReadWritePaths of a systemd unit, or %s", err, elsewhere)
 	case errors.Is(err, syscall.ENOTDIR):
 		return fmt.Errorf("%w; %s", err, elsewhere)
 	case vfs.IsFull(err):
