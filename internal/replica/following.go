@@ -105,11 +105,22 @@ func (f *following) take(ctx context.Context, news *extension.ReplicaNews) (move
 	}
 	f.fetcher.node.counts.receivedBytes.Add(int64(len(news.Batches)))
 	f.log.SetReplicated(news.HighWatermark)
-	if err := f.log.FollowStart(news.Kept, news.Start); err != nil {
+	if err := f.followStart(ctx, news); err != nil {
 		return false, err
 	}
 	offsets := f.log.Offsets()
 	return offsets.End != f.reported.End || offsets.Kept() != f.reported.Kept || offsets.Start != f.reported.Start, nil
+}
+
+// followStart first stores the batches that the leader's start lies among: only what is stored can be cut off,
+// and a leader with nothing new does not repeat itself.
+func (f *following) followStart(ctx context.Context, news *extension.ReplicaNews) error {
+	if f.log.Offsets().HighWatermark < news.Start {
+		if err := f.log.CommitLocally(ctx); err != nil {
+			return err
+		}
+	}
+	return f.log.FollowStart(news.Kept, news.Start)
 }
 
 // isInDoubt reports whether records that were never committed could have passed the leader's check. A leader

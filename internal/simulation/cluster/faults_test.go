@@ -70,6 +70,8 @@ type run struct {
 	busy sync.WaitGroup
 	// A storm that may wipe a disk does so once, and keeps two replicas of everything and three voters.
 	keepsTwo, mayWipe, mayDemote bool
+	// quiet pauses the producers, since each write would also wake a replica that is stuck.
+	quiet atomic.Bool
 }
 
 func newRun(w *world) *run {
@@ -92,14 +94,16 @@ func (r *run) storms() {
 		r.pass(r.plan.duration(3 * time.Second))
 	}
 	r.heal()
-	for range stormsPerSeed {
+	for storm := range stormsPerSeed {
 		r.prepare()
 		ctx, stopClients := context.WithCancel(r.ctx)
 		r.startClients(ctx)
-		for range roundsPerStorm {
+		for round := range roundsPerStorm {
+			r.quiet.Store(storm%2 == 1 && round >= roundsPerStorm/2)
 			r.round()
 		}
 		r.heal()
+		r.quiet.Store(false)
 		r.awaitWrites()
 		stopClients()
 		done := make(chan struct{})
@@ -175,7 +179,7 @@ func (r *run) startClients(ctx context.Context) {
 		for range 2 {
 			byID := map[metadata.TopicID]*producer{} // Nodes may disagree on which topic has the name.
 			repeat(pause, func() {
-				if route, found := r.find(topic.name, 0, true); found {
+				if route, found := r.find(topic.name, 0, true); found && !r.quiet.Load() {
 					if byID[route.topic.ID] == nil {
 						byID[route.topic.ID] = r.producer()
 					}

@@ -299,6 +299,35 @@ func TestAReplicaJoinsOnlyOnceItHasDeletedWhatTheLeaderHas(t *testing.T) {
 	})
 }
 
+func TestARebuiltReplicaOfAnIdlePartitionJoinsWhateverIsCutOff(t *testing.T) {
+	for name, cut := range map[string]func(*script, route){
+		"a start within a batch": func(s *script, r route) { s.must(s.deleteRecords(r, 1)) },
+		"detached segments": func(s *script, r route) {
+			s.must(r.Log.Roll())
+			proposal, err := r.Log.ProposeDetach(r.Log.Offsets().End)
+			s.must(err)
+			s.must(r.Log.Apply(proposal.Approve(nil)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, apart, nil, func(s *script) {
+				s.begin([]int32{4, 5, 6})
+				c := s.producer()
+				c.pending = c.newRecords(3)
+				await, err := c.send(s.leading(4))
+				s.must(err)
+				s.must(await())
+				if cut(s, s.leading(4)); s.leading(4).Log.Offsets().Start == 0 {
+					t.Fatal("nothing was cut off")
+				}
+				s.wipe(6)
+				s.until("the follower is dropped", func() bool { return !slices.Contains(s.state().ISR, 6) })
+				s.heal()
+			})
+		})
+	}
+}
+
 // A replica that is built from a compacted log cannot tell where in a gap an epoch began.
 func TestRecordsThatWereNeverCommittedDoNotHideInAGapOfACompactedLog(t *testing.T) {
 	play(t, apart, nil, func(s *script) {
