@@ -141,12 +141,20 @@ func (f *following) truncate(news *extension.ReplicaNews) error {
 	if _, own := f.log.EpochEnd(news.DivergedEpoch); own >= 0 {
 		offset = min(offset, own)
 	}
-	if highWatermark := f.log.Offsets().HighWatermark; offset < highWatermark {
-		f.fetcher.node.m.logger.Error("the leader lacks records that were committed, as after an unclean election; they are removed here too",
-			"partition", f.log.Name(), "first_offset", offset, "last_offset", highWatermark-1)
-		if f.log.Config().Compact { // They may have taken the place of older ones, which the leader still has.
-			offset = 0
-		}
+	highWatermark, compacted := f.log.Offsets().HighWatermark, f.log.Config().Compact
+	if offset >= highWatermark {
+		return f.log.TruncateTo(offset)
+	}
+	logger := f.fetcher.node.m.logger.With("partition", f.log.Name(), "first_offset", offset, "last_offset", highWatermark-1)
+	if compacted && news.DivergedEnd >= highWatermark {
+		// A leader that was built from a compacted log knows nothing of an epoch whose batches had all gone.
+		logger.Warn("the leader has nothing of this replica's last epochs, so it is copied afresh; compaction has replaced " +
+			"those records, unless there was an unclean election")
+	} else {
+		logger.Error("the leader lacks records that were committed, as after an unclean election; they are removed here too")
+	}
+	if compacted { // They may have taken the place of older ones, which the leader still has.
+		offset = 0
 	}
 	return f.log.TruncateTo(offset)
 }

@@ -68,7 +68,11 @@ func (s *script) send(leader int32) (await func() error) {
 
 func (s *script) produce(leader int32, batches int) {
 	s.t.Helper()
-	c := s.producer()
+	s.produceAs(s.producer(), leader, batches)
+}
+
+func (s *script) produceAs(c *producer, leader int32, batches int) {
+	s.t.Helper()
 	for range batches {
 		s.until("a batch is acknowledged", func() bool {
 			await, err := c.send(s.leading(leader))
@@ -348,6 +352,28 @@ func TestRecordsThatWereNeverCommittedDoNotHideInAGapOfACompactedLog(t *testing.
 		s.until("it is rebuilt", func() bool { return s.node(6).up() != nil && slices.Contains(s.state().ISR, 6) })
 		s.node(5).kill()
 		s.produce(6, 1)
+		s.finish()
+	})
+}
+
+func TestAnEpochThatCompactionHasRemovedIsNotReportedAsLost(t *testing.T) {
+	play(t, apart, nil, func(s *script) {
+		s.begin([]int32{4, 5, 6}, "cleanup.policy", "compact", "min.insync.replicas", "1", "internal.segment.bytes", "4096")
+		inSync := func(id int32) bool { return s.node(id).up() != nil && slices.Contains(s.state().ISR, id) }
+		c := s.producer() // The cleaner keeps each producer's last batch.
+		s.produceAs(c, 4, 1)
+		s.node(6).stop()
+		s.node(4).stop()
+		s.produceAs(c, 5, 2)
+		s.node(4).start()
+		s.until("node 4 has the epoch", func() bool { return inSync(4) })
+		s.node(5).stop()
+		s.produceAs(c, 4, 150)
+		s.pass(3 * time.Second)
+		s.node(6).start()
+		s.until("node 6 has the compacted log", func() bool { return inSync(6) })
+		s.node(4).stop()
+		s.produceAs(c, 6, 1)
 		s.finish()
 	})
 }
