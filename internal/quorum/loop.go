@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -73,7 +74,8 @@ func (l *loop) run() {
 	defer ticker.Stop()
 	for {
 		for l.raft.HasReady() && l.ctx.Err() == nil {
-			if err := l.handle(l.raft.Ready()); err != nil {
+			// A commit can stand and yet fence the store. The node must not pass for a sound one until the next.
+			if err := cmp.Or(l.handle(l.raft.Ready()), l.Store.Err()); err != nil {
 				l.cancel(fmt.Errorf("this node cannot keep the cluster's metadata: %w", err))
 			}
 		}

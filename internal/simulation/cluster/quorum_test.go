@@ -173,6 +173,22 @@ func TestANodeWithAFullDiskSitsOutAndComesBackByItself(t *testing.T) {
 	})
 }
 
+func TestANodeStopsAsSoonAsItCannotStoreMetadata(t *testing.T) {
+	for step := 1; step <= 6; step++ {
+		play(t, apart, nil, func(s *script) {
+			s.begin([]int32{4})
+			p := s.node(6).up()
+			p.arm(step, p.failDisk)
+			for !p.failing.Load() {
+				s.commit(4, metadata.SetVoter{Node: 1, Votes: true})
+				s.pass(time.Second)
+			}
+			s.until("the node has stopped", p.isDead)
+			s.finish()
+		})
+	}
+}
+
 func TestAChangeIsAppliedOnceHoweverOftenItIsSent(t *testing.T) {
 	play(t, []string{both, both, both, "broker"}, forgiving, func(s *script) {
 		s.heal()
