@@ -88,7 +88,7 @@ func (c *Controller) fence(ctx context.Context, status *quorum.Status, image *me
 	for _, broker := range image.Brokers() {
 		var reason string
 		switch member, known := members[broker.Member]; {
-		case broker.State == metadata.Fenced:
+		case broker.State == metadata.Fenced, known && member.BrokerEpoch != broker.Epoch:
 			continue
 		case !known:
 			if current, _ := image.Member(broker.ID); current.ID == broker.Member {

@@ -20,6 +20,8 @@ type Status struct {
 // MemberStatus describes a member. Only the leader knows more than its metadata.
 type MemberStatus struct {
 	metadata.Member
+	// BrokerEpoch is that of its node's registration. Silence and Gone say nothing of a later one.
+	BrokerEpoch int64
 	// Match is the last entry that it is known to have.
 	Match uint64
 	// Silence is how long it has not been heard, or the leader has led if that is less.
@@ -49,7 +51,8 @@ func (l *loop) publish() {
 	}
 	matches := l.matches()
 	for _, member := range l.Image().Members() {
-		described := MemberStatus{Member: member, Match: matches[member.ID]}
+		broker, _ := l.Image().Broker(member.Node)
+		described := MemberStatus{Member: member, BrokerEpoch: broker.Epoch, Match: matches[member.ID]}
 		if l.leads() && member.Node != l.NodeID {
 			described.Silence = time.Duration(l.silence(member.ID)) * l.tick
 			refusedAt, refused := l.refused[member.Node]

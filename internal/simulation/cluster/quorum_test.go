@@ -189,6 +189,24 @@ func TestANodeStopsAsSoonAsItCannotStoreMetadata(t *testing.T) {
 	}
 }
 
+func TestABrokerThatIsBackIsNotFencedForItsAbsence(t *testing.T) {
+	play(t, apart, []string{"broker.session.timeout.ms", "1000"}, func(s *script) {
+		s.begin([]int32{6})
+		for range 20 {
+			s.stop(6)
+			s.pass(1100 * time.Millisecond)
+			s.node(6).start()
+			s.leading(6)
+			s.pass(300 * time.Millisecond)
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if slices.ContainsFunc(s.trace, func(line string) bool { return strings.Contains(line, "fenced a broker") }) {
+			t.Error("violation: a broker that only stopped cleanly was fenced by the controller")
+		}
+	})
+}
+
 func TestAChangeIsAppliedOnceHoweverOftenItIsSent(t *testing.T) {
 	play(t, []string{both, both, both, "broker"}, forgiving, func(s *script) {
 		s.heal()
