@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -125,9 +126,14 @@ func (e *embedded) start() (err error) {
 		key, value, _ := strings.Cut(setting, "=")
 		settings[key] = value
 	}
-	e.running, err = broker.Start(context.Background(), broker.Options{
-		Listen: e.addr, Settings: settings, Logger: e.logger, FS: e.wrap(e.disk),
-	})
+	options := broker.Options{Listen: e.addr, Settings: settings, Logger: e.logger, FS: e.wrap(e.disk)}
+	// A process that another test is starting holds a copy of the last broker's socket until its exec.
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		e.running, err = broker.Start(context.Background(), options)
+		if !errors.Is(err, syscall.EADDRINUSE) || time.Now().After(deadline) {
+			break
+		}
+	}
 	// A sync that took no time would leave a crash nothing to lose, even if replies did not wait for it.
 	e.disk.SetHook(func(op crashfs.Op) error {
 		if op.Kind == crashfs.Sync {
